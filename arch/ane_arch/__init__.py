@@ -1,0 +1,1 @@
+"""The contract between the RTL, the golden model and the compiler: declarations, no arithmetic."""

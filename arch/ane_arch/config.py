@@ -1,0 +1,141 @@
+"""The size of an engine and the timing of its DRAM."""
+
+import dataclasses
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ane_arch.errors import InputError
+
+LOGICAL_CORES = 16
+"""Cores that a program can name. A smaller engine takes turns."""
+SUMS = 32
+"""Running sums in a lane, in two banks."""
+L2_BANK_BYTES = 16
+L2_LIMIT = 2 << 20
+
+
+@dataclass(frozen=True)
+class Config:
+    """One engine. The defaults are the M1's size. No width or timing changes a result."""
+
+    cores: int = 16
+    lanes: int = 128
+    """MAC lanes in a core."""
+    kmem_bytes: int = 64 << 10
+    """Kernel memory in a core."""
+    l2_bytes: int = L2_LIMIT
+    l2_banks: int = 16
+    bus_bytes: int = 64
+    """Width of the AXI4 master."""
+    vector_width: int = 16
+    """Results a cycle from the post-processors, and from the planar engine."""
+    tile_requests: int = 32
+    """Rows that the source DMA may have in flight."""
+    kernel_requests: int = 4
+    """Bursts that each kernel lane may have in flight."""
+
+    int8_macs: bool = True
+    """int8 x int8 at two MACs a lane a cycle. Without it, such a task faults."""
+    palettes: bool = True
+    """Palettised weights. Without them, such a task faults."""
+    dual_weights: bool = True
+    """Two weights a cycle when a tile fills at most half of the lanes."""
+
+    dram_latency: int = 20
+    """Cycles from a request to its first data. A run-time setting of the simulated DRAM."""
+    dram_bytes_per_cycle: int = 64
+    """Cap on reads and writes together. A run-time setting of the simulated DRAM."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if type(value) is not field.type:
+                kind = "true or false" if field.type is bool else "a whole number"
+                raise InputError(f"{field.name} must be {kind}, not {value!r}")
+        self._power_of_two("cores", 1, LOGICAL_CORES)
+        self._power_of_two("lanes", 2, 256)
+        self._power_of_two("kmem_bytes", 1 << 10, 64 << 10)
+        self._power_of_two("l2_bytes", 1 << 12, L2_LIMIT)
+        self._power_of_two("bus_bytes", 16, 64)
+        self._power_of_two("vector_width", 1, min(16, self.lanes // 2))
+        # An unaligned access of either width must fit in one row of banks.
+        widest = max(self.bus_bytes, 2 * self.vector_width)
+        self._power_of_two("l2_banks", 2 * widest // L2_BANK_BYTES, 32)
+        self._within("tile_requests", 1, 256)
+        self._within("kernel_requests", 1, 64)
+        self._within("dram_latency", 1, 100_000)
+        self._within("dram_bytes_per_cycle", 1, 4096)
+
+    def _within(self, name: str, least: int, most: int) -> None:
+        value = getattr(self, name)
+        if not least <= value <= most:
+            raise InputError(f"{name} must be from {least} to {most}, not {value}")
+
+    def _power_of_two(self, name: str, least: int, most: int) -> None:
+        value = getattr(self, name)
+        if not least <= value <= most or value & (value - 1):
+            raise InputError(f"{name} must be a power of two from {least} to {most}, not {value}")
+
+    @property
+    def l2_width(self) -> int:
+        """Bytes in one row of L2 banks."""
+        return self.l2_banks * L2_BANK_BYTES
+
+    @property
+    def structure(self) -> "Config":
+        """This engine with the run-time settings at their defaults: what a build depends on."""
+        return dataclasses.replace(
+            self, dram_latency=Config.dram_latency, dram_bytes_per_cycle=Config.dram_bytes_per_cycle
+        )
+
+    def updated(self, settings: Mapping[str, object]) -> "Config":
+        """A copy with some fields changed."""
+        known = dataclasses.asdict(self)
+        for name in settings:
+            if name not in known:
+                raise InputError(f"unknown setting {name!r}; choose from {', '.join(known)}")
+        return Config(**{**known, **settings})
+
+
+NAMED = {
+    "m1": Config(),
+    "small": Config(cores=2, lanes=16, l2_banks=4, bus_bytes=32, vector_width=4),
+    "ulx3s": Config(
+        cores=1,
+        lanes=32,
+        kmem_bytes=8 << 10,
+        l2_bytes=128 << 10,
+        l2_banks=2,
+        bus_bytes=16,
+        vector_width=1,
+        tile_requests=4,
+        kernel_requests=2,
+        int8_macs=False,
+        palettes=False,
+        dual_weights=False,
+    ),
+}
+
+
+def load_config(source: "Config | str | Path") -> Config:
+    """A named configuration, or a TOML file of fields with an optional `base = "NAME"`."""
+    if isinstance(source, Config):
+        return source
+    if source in NAMED:
+        return NAMED[str(source)]
+    path = Path(source)
+    if not path.is_file():
+        names = ", ".join(NAMED)
+        raise InputError(f"no configuration {str(source)!r}; choose {names} or a TOML file")
+    try:
+        raw = path.read_bytes()
+        utf16 = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
+        settings = tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+        base = settings.pop("base", "m1")
+        if not isinstance(base, str) or base not in NAMED:
+            raise InputError(f"base must be one of {', '.join(NAMED)}, not {base!r}")
+        return NAMED[base].updated(settings)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,0 +1,9 @@
+"""The errors that every package raises."""
+
+
+class InputError(ValueError):
+    """A file, an array or a setting that cannot be used. The message names the cause."""
+
+
+class ToolError(RuntimeError):
+    """A program that the simulation needs is missing, or failed."""

@@ -1,0 +1,166 @@
+"""Where a task's tensors lie, in DRAM and in L2, and what shape they have."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ane_arch.modes import REDUCING, TWO_SOURCES, Format, Route, TaskType
+from ane_arch.sizes import round_up
+from ane_arch.task import Task
+
+STRIDES = ("base", "group", "channel", "row")
+
+
+class Shape(NamedTuple):
+    groups: int
+    channels: int
+    height: int
+    width: int
+
+    def transposed(self) -> "Shape":
+        return Shape(self.groups, self.width, self.height, self.channels)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Strides in bytes. With interleave I, element (g, c, y, x) of `size` bytes is at
+    base + g * group + c // I * channel + y * row + size * (x * I + c % I).
+    """
+
+    base: int
+    group: int
+    channel: int
+    row: int
+    interleave: int = 1
+
+    @classmethod
+    def read(cls, task: Task, prefix: str, interleave: int = 1) -> "Layout":
+        base, group, channel, row = (task[f"{prefix}_{name}"] for name in STRIDES)
+        return cls(base, group, channel, row, max(1, interleave))
+
+    def address(self, index: Sequence[int], size: int) -> int:
+        g, c, y, x = index
+        plane, phase = divmod(c, self.interleave)
+        offset = g * self.group + plane * self.channel + y * self.row
+        return self.base + offset + size * (x * self.interleave + phase)
+
+    def end(self, shape: Shape, size: int) -> int:
+        """The address after the last element."""
+        return self.address([length - 1 for length in shape], size) + size
+
+    def write(self, task: Task, prefix: str) -> None:
+        task.update(**{f"{prefix}_{name}": getattr(self, name) for name in STRIDES})
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A source or the result of a task."""
+
+    route: Route
+    format: Format
+    shape: Shape
+    """As stored: after broadcast, output phases, reduction and transposition."""
+    transposed: bool
+    bar: int
+    dram: Layout
+    l2: Layout
+    is_gain: bool = False
+    """Source 2 of an offset-and-gain task: two rows of one pixel, whatever the tile."""
+
+
+class Window(NamedTuple):
+    """The input positions behind one output position, along one axis."""
+
+    size: int = 1
+    stride: int = 1
+    pad: int = 0
+
+    @property
+    def padded(self) -> int:
+        """A stored kernel is padded to a multiple of its stride, and those taps can be non-zero."""
+        return round_up(self.size, self.stride)
+
+    def span(self, outputs: int) -> int:
+        """Input positions, padding included, behind so many consecutive outputs."""
+        return (outputs - 1) * self.stride + self.padded
+
+
+def windows(task: Task) -> tuple[Window, Window]:
+    """Along H, then along W."""
+    if task.task_type != TaskType.NE:
+        return Window(), Window()
+    return (
+        Window(task.kernel_height, task.stride_y, task.pad_top),
+        Window(task.kernel_width, task.stride_x, task.pad_left),
+    )
+
+
+def in_shape(task: Task) -> Shape:
+    return Shape(task.groups, task.in_channels, task.in_height, task.in_width)
+
+
+def out_shape(task: Task) -> Shape:
+    """Before output phases, reduction and transposition. The PE's is that of its input."""
+    if task.task_type != TaskType.NE:
+        return in_shape(task)
+    return Shape(task.groups, task.out_channels, task.out_height, task.out_width)
+
+
+def sources(task: Task) -> list[Tensor]:
+    first = _source(task, "src1", Route(task.src1_route))
+    if task.task_type not in TWO_SOURCES:
+        return [first]
+    return [first, _source(task, "src2", Route.DRAM if task.src2_by_dma else Route.RESIDENT)]
+
+
+def _source(task: Task, name: str, route: Route) -> Tensor:
+    groups, channels, height, width = shape = in_shape(task)
+    transposed = False
+    is_gain = name == "src2" and task.task_type == TaskType.OFFSET_GAIN
+    if task.task_type != TaskType.NE:
+        if is_gain:
+            height, width = 2, 1
+        shape = Shape(
+            groups,
+            1 if task[f"{name}_broadcast_c"] else channels,
+            1 if task[f"{name}_broadcast_y"] else height,
+            1 if task[f"{name}_broadcast_x"] else width,
+        )
+        transposed = bool(task[f"{name}_transpose"])
+    tensor = _tensor(task, name, route, shape, transposed, task.source_interleave)
+    return replace(tensor, is_gain=is_gain)
+
+
+def result(task: Task) -> Tensor:
+    shape = out_shape(task)
+    transposed = task.pe_transpose
+    if task.task_type == TaskType.NE:
+        shape = shape._replace(
+            height=shape.height * task.phases_y, width=shape.width * task.phases_x
+        )
+        transposed = task.ne_transpose
+    elif task.task_type in REDUCING:
+        shape = shape._replace(height=1, width=1)
+    route = Route(task.result_route)
+    return _tensor(task, "result", route, shape, bool(transposed), task.result_interleave)
+
+
+def _tensor(
+    task: Task, name: str, route: Route, shape: Shape, transposed: bool, interleave: int
+) -> Tensor:
+    return Tensor(
+        route,
+        Format(task[f"{name}_format"]),
+        shape.transposed() if transposed else shape,
+        transposed,
+        task[f"{name}_bar"],
+        Layout.read(task, f"{name}_dram", interleave),
+        Layout.read(task, f"{name}_l2"),
+    )
+
+
+def staged_rows(task: Task, source: Tensor) -> int:
+    """Rows in the staging area of a source that passes through L2."""
+    if source.is_gain:
+        return source.shape.height
+    return min(source.shape.height, windows(task)[0].span(task.tile_height))
