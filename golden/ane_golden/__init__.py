@@ -1,0 +1,1 @@
+"""The golden model: what every task computes, bit for bit, with no notion of time."""

@@ -1,0 +1,156 @@
+"""The faults that can be told from descriptors alone. They are all `ours`."""
+
+from collections.abc import Sequence
+
+from ane_arch import kernel, modes, tensors
+from ane_arch.config import LOGICAL_CORES, SUMS, Config
+from ane_arch.faults import FaultCode
+from ane_arch.modes import BY_DMA, Activation, Format, NeOp, Route, TaskType
+from ane_arch.sizes import LINE
+from ane_arch.task import Task
+from ane_arch.tensors import Layout, Tensor
+
+
+def static_fault(task: Task, bars: Sequence[int], config: Config) -> FaultCode:
+    """Each test may assume that those before it passed."""
+    if _has_zero(task):
+        return FaultCode.ZERO_SIZE
+    if not _is_implemented(task, config):
+        return FaultCode.UNIMPLEMENTED
+    sources, result = tensors.sources(task), tensors.result(task)
+    if not _is_consistent(task, sources, result):
+        return FaultCode.INCONSISTENT
+    in_dram = [t for t in (*sources, result) if t.route in BY_DMA]
+    in_l2 = [_l2_area(task, t) for t in sources if t.route != Route.CHAIN]
+    in_l2 += [(result, result.l2, result.shape)] if result.route == Route.RESIDENT else []
+    if (
+        any(_is_odd(t, t.dram, bars[t.bar]) for t in in_dram)
+        or any(_is_odd(t, layout) for t, layout, _ in in_l2)
+        or any((bars[task.kernel_bar] | task[f"kernel{n}_offset"]) % LINE for n in _lanes(task))
+    ):
+        return FaultCode.MISALIGNED
+    if any(layout.end(shape, t.format.size) > config.l2_bytes for t, layout, shape in in_l2):
+        return FaultCode.L2_RANGE
+    return FaultCode.NONE
+
+
+def can_chain(producer: Task, consumer: Task) -> bool:
+    """Whether `consumer` can take the results of `producer` in the order produced."""
+    sent, taken = tensors.result(producer), tensors.sources(consumer)[0]
+    if (
+        (producer.task_type == TaskType.NE) == (consumer.task_type == TaskType.NE)
+        or taken.route != Route.CHAIN
+        or consumer.result_route == Route.CHAIN
+        or sent.transposed
+        or taken.transposed
+        or sent.format != taken.format
+        or not sent.shape == taken.shape == tensors.out_shape(consumer)
+    ):
+        return False
+    if consumer.task_type == TaskType.NE:
+        return _is_channelwise(consumer) and tensors.windows(consumer) == (tensors.Window(),) * 2
+    if consumer.task_type in modes.REDUCING:
+        return _is_channelwise(producer)
+    return kernel.phases(producer) == 1
+
+
+def _is_channelwise(task: Task) -> bool:
+    same_channels = task.in_channels == task.out_channels
+    return not kernel.uses_lanes(task) and kernel.fan_in(task) == 1 and same_channels
+
+
+def _lanes(task: Task) -> list[int]:
+    """The kernel lanes that are on."""
+    if task.task_type != TaskType.NE:
+        return []
+    return [n for n in range(LOGICAL_CORES) if task[f"kernel{n}_enable"]]
+
+
+def _has_zero(task: Task) -> bool:
+    sizes = [*tensors.in_shape(task), task.in_depth, task.tile_height]
+    sizes += [task.out_channels, task.out_height, task.out_width, task.out_depth]
+    if task.task_type == TaskType.NE:
+        sizes += [task.kernel_width, task.kernel_height, task.stride_x, task.stride_y]
+        sizes += [task.phases_x, task.phases_y, kernel.fan_in(task)]
+    return 0 in sizes
+
+
+def _is_named(task: Task, *names: str) -> bool:
+    return all(task[name] in list(Task.fields[name].enum or ()) for name in names)
+
+
+def _is_implemented(task: Task, config: Config) -> bool:
+    for name, field in Task.fields.items():
+        if field.implemented is not None and task[name] not in field.implemented:
+            return False
+    if task.task_type != TaskType.NE:
+        return (
+            _is_named(task, "pe_condition")
+            and (task.task_type not in modes.BINARY_TYPES or _is_named(task, "pe_op"))
+            and (task.task_type not in modes.TWO_SOURCES or task.src2_mode >= 2)
+            and (task.task_type not in modes.REDUCING or _is_named(task, "reduction", "finish"))
+        )
+    steps = (task.stride_x, task.stride_y, task.phases_x, task.phases_y)
+    if not _is_named(task, "ne_op", "activation") or not set(steps) <= set(modes.STEPS):
+        return False
+    if task.activation == Activation.TABLE and not task.ne_enable:
+        return False
+    if not kernel.uses_lanes(task):
+        plain = kernel.phases(task) == 1 and not task.bias and not task.channel_scale
+        return plain and (task.unit_kernel == 1 or task.ne_op == NeOp.BYPASS)
+    if not kernel.reads_weights(task):
+        return True
+    if task.binary_point not in modes.BINARY_POINTS:
+        return False
+    if task.palette:
+        return config.palettes and task.palette_bits in modes.PALETTE_BITS
+    return (
+        task.weight_format in (Format.INT8, Format.FP16)
+        and not (task.sparse and task.sparse_binary)
+        and (config.int8_macs or not kernel.is_integer(task))
+    )
+
+
+def _is_consistent(task: Task, sources: list[Tensor], result: Tensor) -> bool:
+    if any(source.route in BY_DMA for source in sources) and not task.source_dma:
+        return False
+    if result.route == Route.DRAM and not task.result_dma:
+        return False
+    if not all(_can_stage(task, source) for source in sources if source.route == Route.DRAM):
+        return False
+    if task.task_type != TaskType.NE:
+        return True
+    if any(task[f"kernel{n}_length"] >= kernel.STREAM_LIMIT for n in _lanes(task)):
+        return False
+    if task.ne_op == NeOp.BYPASS and (task.kernel_width, task.kernel_height) != (1, 1):
+        return False
+    own_channels = task.unicast or task.ne_op == NeOp.BYPASS
+    if own_channels and task.out_channels * kernel.fan_in(task) != task.in_channels:
+        return False
+    if not kernel.uses_lanes(task):
+        return True
+    sums = len(next(kernel.shares(task)).channels) * kernel.phases(task)
+    return 1 << task.cores_log2 <= LOGICAL_CORES and sums <= SUMS
+
+
+def _can_stage(task: Task, source: Tensor) -> bool:
+    """A staged row holds every channel, and a channel holds a row or at least one window."""
+    columns = source.l2.channel // source.format.size
+    narrowest = source.shape.width
+    if not source.transposed:
+        narrowest = min(narrowest, tensors.windows(task)[1].padded)
+    one_row = tensors.staged_rows(task, source) == 1
+    rows_apart = one_row or source.shape.channels * source.l2.channel <= source.l2.row
+    return columns >= narrowest and rows_apart
+
+
+def _l2_area(task: Task, source: Tensor) -> tuple[Tensor, Layout, tensors.Shape]:
+    if source.route != Route.DRAM:
+        return source, source.l2, source.shape
+    l2, columns = source.l2, min(source.shape.width, source.l2.channel // source.format.size)
+    shape = tensors.Shape(1, source.shape.channels, tensors.staged_rows(task, source), columns)
+    return source, Layout(l2.base, 0, l2.channel, l2.row), shape
+
+
+def _is_odd(tensor: Tensor, layout: Layout, bar: int = 0) -> bool:
+    return bool((bar | layout.base | layout.group | layout.channel | layout.row) % tensor.format.size)

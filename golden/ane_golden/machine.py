@@ -1,0 +1,141 @@
+"""The executor: walks a job's descriptors and runs each task, or each chained pair."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ane_arch import descriptor, tensors
+from ane_arch.config import Config
+from ane_arch.descriptor import DescriptorError
+from ane_arch.faults import Fault, FaultCode
+from ane_arch.memory import DeviceMemory, Job, Outcome
+from ane_arch.modes import BY_DMA, Route, TaskType
+from ane_arch.sizes import check_memory
+from ane_arch.task import Task
+from ane_arch.tensors import Tensor
+from ane_golden import checks, neural, planar, wide
+from ane_golden.access import View
+from ane_golden.streams import read_streams
+
+
+class _JobEnded(Exception):
+    def __init__(self, code: FaultCode, task: int) -> None:
+        self.fault = Fault(code, task)
+
+
+class Machine:
+    """An engine without time. L2 keeps its contents from job to job."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.l2 = np.zeros(config.l2_bytes, np.uint8)
+
+    def run(self, memory: DeviceMemory, job: Job) -> Outcome:
+        counters: Counter[str] = Counter(tasks=0, macs=0, saturations=0)
+        try:
+            for step in self._steps(memory, job):
+                bound = [_BoundTask(number, task, self, memory, job) for number, task in step]
+                chained = None
+                for task in bound:
+                    chained = task.run(chained, counters)
+                counters["tasks"] += len(step)
+        except _JobEnded as ended:
+            return Outcome(ended.fault, dict(counters))
+        return Outcome(None, dict(counters))
+
+    def _steps(self, memory: DeviceMemory, job: Job) -> Iterator[list[tuple[int, Task]]]:
+        """Tasks that run together: one, or the two of a chain."""
+        tasks = enumerate(self._checked_tasks(memory, job))
+        for number, task in tasks:
+            if task.src1_route == Route.CHAIN:
+                raise _JobEnded(FaultCode.BROKEN_CHAIN, number)
+            if task.result_route != Route.CHAIN:
+                yield [(number, task)]
+                continue
+            consumer = next(tasks, None)
+            if consumer is None or not checks.can_chain(task, consumer[1]):
+                raise _JobEnded(FaultCode.BROKEN_CHAIN, number)
+            yield [(number, task), consumer]
+
+    def _checked_tasks(self, memory: DeviceMemory, job: Job) -> Iterator[Task]:
+        def fetch(address: int, length: int) -> bytes:
+            raw = memory.mapped_from(address % (1 << 32) & ~3)[:length]
+            if len(raw) < length:
+                raise DescriptorError(FaultCode.FETCH_ERROR, "unmapped")
+            return raw.tobytes()
+
+        if not job.task_count:
+            raise _JobEnded(FaultCode.ZERO_SIZE, 0)
+        number = 0
+        try:
+            first = fetch(job.first_address, job.first_bytes)
+            for task in descriptor.walk(
+                first, job.task_count, lambda offset, length: fetch(job.bars[0] + offset, length)
+            ):
+                if code := checks.static_fault(task, job.bars, self.config):
+                    raise _JobEnded(code, number)
+                yield task
+                number += 1
+        except DescriptorError as error:
+            raise _JobEnded(error.code, number) from None
+
+
+class _BoundTask:
+    """A task with its kernel read and its tensors found. Raises any fault that running it would."""
+
+    def __init__(
+        self, number: int, task: Task, machine: Machine, memory: DeviceMemory, job: Job
+    ) -> None:
+        self.task, self.l2, self.memory, self.bars = task, machine.l2, memory, job.bars
+        self.streams = read_streams(task, memory, job.bars[task.kernel_bar])
+        self.faults = set(self.streams.faults)
+        self.sources = [(t, self._find(t, self._needed(t))) for t in tensors.sources(task)]
+        self.result = tensors.result(task)
+        self.destination = self._find(self.result, self.result.shape, writing=True)
+        if self.faults:
+            raise _JobEnded(min(self.faults), number)
+
+    def _needed(self, source: Tensor) -> tensors.Shape:
+        """Rows and columns that no tap reaches are not fetched, unless the source is kept."""
+        if self.task.task_type != TaskType.NE or source.route == Route.KEPT:
+            return source.shape
+        down, across = tensors.windows(self.task)
+        height = down.span(self.task.out_height) - down.pad
+        width = across.span(self.task.out_width) - across.pad
+        return source.shape._replace(
+            height=min(max(height, 0), source.shape.height),
+            width=min(max(width, 0), source.shape.width),
+        )
+
+    def _find(self, tensor: Tensor, shape: tensors.Shape, *, writing: bool = False) -> View | None:
+        if tensor.route == Route.CHAIN:
+            return None
+        if tensor.route not in BY_DMA:
+            return View.in_l2(self.l2, tensor.l2, shape, tensor.format)
+        bar = self.bars[tensor.bar]
+        view = View.in_dram(self.memory, bar, tensor.dram, shape, tensor.format, writing=writing)
+        if view is None:
+            self.faults.add(FaultCode.BUS_ERROR)
+        return view
+
+    def run(self, chained: NDArray[Any] | None, counters: Counter[str]) -> NDArray[Any]:
+        for shape in (tensors.in_shape(self.task), tensors.out_shape(self.task)):
+            check_memory(2 * int(np.prod(shape, dtype=object)), "a task's tensor")
+        values = []
+        for tensor, view in self.sources:
+            elements = view.read() if view else chained
+            assert elements is not None
+            if tensor.route == Route.KEPT:
+                View.in_l2(self.l2, tensor.l2, tensor.shape, tensor.format).write(elements)
+            values.append(wide.load(elements.swapaxes(1, 3) if tensor.transposed else elements))
+        if self.task.task_type == TaskType.NE:
+            y = neural.compute(self.task, values[0], self.streams, counters)
+        else:
+            y = planar.compute(self.task, *values)
+        stored = wide.store(y.swapaxes(1, 3) if self.result.transposed else y, self.result.format)
+        if self.destination:
+            self.destination.write(stored)
+        return stored
