@@ -1,0 +1,45 @@
+"""The engine's two buses, from the master's side, with the signal names of the AXI standard."""
+
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.host import ADDRESS_BITS
+
+ID_BITS = 5
+OKAY, SLVERR = 0, 2
+INCREMENTING = 1
+
+
+def _channel(prefix: str, outward: bool, **widths: int) -> dict[str, wiring.Member]:
+    forth, back = (Out, In) if outward else (In, Out)
+    members = {prefix + name: forth(width) for name, width in widths.items()}
+    return {**members, f"{prefix}valid": forth(1), f"{prefix}ready": back(1)}
+
+
+def _request(prefix: str) -> dict[str, wiring.Member]:
+    return _channel(prefix, True, id=ID_BITS, addr=32, len=8, size=3, burst=2)
+
+
+def Read(bus_bytes: int) -> wiring.Signature:
+    beats = _channel("r", False, id=ID_BITS, data=8 * bus_bytes, resp=2, last=1)
+    return wiring.Signature({**_request("ar"), **beats})
+
+
+def Write(bus_bytes: int) -> wiring.Signature:
+    beats = _channel("w", True, data=8 * bus_bytes, strb=bus_bytes, last=1)
+    return wiring.Signature({**_request("aw"), **beats, **_channel("b", False, id=ID_BITS, resp=2)})
+
+
+def Full(bus_bytes: int) -> wiring.Signature:
+    return wiring.Signature({**Read(bus_bytes).members, **Write(bus_bytes).members})
+
+
+Lite = wiring.Signature(
+    {
+        **_channel("aw", True, addr=ADDRESS_BITS),
+        **_channel("w", True, data=32, strb=4),
+        **_channel("b", False, resp=2),
+        **_channel("ar", True, addr=ADDRESS_BITS),
+        **_channel("r", False, data=32, resp=2),
+    }
+)

@@ -1,0 +1,1 @@
+"""From the host's registers to a plan for the datapath."""

@@ -1,0 +1,152 @@
+"""Takes a job through its tasks, and ends it."""
+
+from amaranth import Module, Mux, ResetInserter, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_arch.faults import FaultCode
+from ane_arch.modes import Route
+from ane_rtl.control.control_dma import ControlDma
+from ane_rtl.control.planner import Planner
+from ane_rtl.control.register_bus import Bus
+from ane_rtl.control.task_manager import JobPort
+from ane_rtl.control.task_registers import TaskRegisters
+from ane_rtl.datapath import Trouble
+from ane_rtl.layouts import Ending
+from ane_rtl.logic import Expr, assign, wire
+from ane_rtl.memory.arbiter import ReadClient
+from ane_rtl.plan import Plan
+
+
+class JobRunner(wiring.Component):
+    """The next descriptor is fetched and checked while a task runs, and starts once that task's
+    last write is acknowledged. A fault found ahead waits its turn too.
+
+    Every job ends the same way: `clear` holds the datapath in reset until `bus_busy` shows that
+    no transfer is open. `abort` only gets there sooner.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "job": In(JobPort),
+                "bus": In(Bus),
+                "dram": Out(ReadClient(config)),
+                "plan": Out(Plan),
+                "start": Out(1),
+                "task_busy": In(1),
+                "trouble": In(Trouble),
+                "result_error": In(1),
+                "clear": Out(1),
+                "bus_busy": In(1),
+                "running": Out(1),
+                "tasks_ended": Out(2),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, job, flipped = Module(), self.job, wiring.flipped
+        control, planner = ControlDma(self._config), Planner(self._config)
+        m.submodules.control_dma = ResetInserter(self.clear)(control)
+        m.submodules.registers = registers = TaskRegisters()
+        m.submodules.planner = planner
+        wiring.connect(m, control.dram, flipped(self.dram))
+        wiring.connect(m, control.writes, registers.writes)
+        wiring.connect(m, flipped(self.bus), registers.bus)
+        wiring.connect(m, registers.task, planner.task)
+        wiring.connect(m, planner.plan, flipped(self.plan))
+        m.d.comb += [
+            registers.clear.eq(self.clear),
+            control.launch.payload.eq(job.launch.payload),
+            job.bar_index.eq(planner.bar_index),
+            planner.bar.eq(job.bar),
+        ]
+
+        # `done` tasks have ended; `started` more are in the plan.
+        done, started, ending = job.tasks_done, Signal(2), Signal(Ending)
+        loaded, task = control.loaded.payload, registers.task
+        in_datapath = Signal()
+        failed, run_fault = self._watch(m)
+        settled = wire(m, "settled", ~in_datapath & ~self.start)
+        own_fault = wire(m, "own_fault", Mux(loaded.fault.any(), loaded.fault, planner.fault))
+        m.d.sync += self.start.eq(0)
+
+        def end(fault: Expr, number: Expr) -> None:
+            m.d.sync += assign(ending, fault=fault, task=number)
+            m.next = "clear"
+
+        with m.If(self.start):
+            m.d.sync += in_datapath.eq(1)
+        with m.Elif(in_datapath & ~self.task_busy & ~failed):
+            m.d.comb += self.tasks_ended.eq(started)
+            m.d.sync += [done.eq(done + started), started.eq(0), in_datapath.eq(0)]
+
+        def unless_over() -> Expr:
+            with m.If(job.abort):
+                end(FaultCode.ABORTED, done)
+            with m.Elif(in_datapath & ~self.task_busy & failed):
+                end(run_fault.fault, done + run_fault.task)
+            return m.Else()
+
+        with m.FSM() as fsm:
+            with m.State("idle"), m.If(job.launch.valid):
+                m.d.comb += job.launch.ready.eq(1)
+                m.d.sync += [done.eq(0), control.base.eq(job.bar)]
+                with m.If(job.launch.payload.task_count == 0):
+                    end(FaultCode.ZERO_SIZE, 0)
+                with m.Else():
+                    m.d.comb += control.launch.valid.eq(1)
+                    m.next = "check"
+            with m.State("check"), unless_over():
+                m.d.comb += planner.check.eq(control.loaded.valid)
+                with m.If(planner.checked & settled):
+                    is_consumer = started != 0
+                    with m.If(own_fault.any()):
+                        end(own_fault, done + is_consumer)
+                    with m.Elif(Mux(is_consumer, ~planner.can_follow, task.src1_route == Route.CHAIN)):
+                        end(FaultCode.BROKEN_CHAIN, done)
+                    with m.Elif((task.result_route == Route.CHAIN) & loaded.last):
+                        end(FaultCode.BROKEN_CHAIN, done)
+                    with m.Else():
+                        m.next = "take"
+            with m.State("take"), unless_over():
+                m.d.comb += [planner.adopt.eq(started == 0), planner.append.eq(started != 0)]
+                m.d.comb += control.loaded.ready.eq(1)
+                m.d.sync += [started.eq(started + 1), self.start.eq(task.result_route != Route.CHAIN)]
+                m.next = "check"
+                with m.If(loaded.last):
+                    m.next = "last_task"
+            with m.State("last_task"), unless_over(), m.If(settled):
+                end(FaultCode.NONE, 0)
+            with m.State("clear"):
+                m.d.sync += [self.clear.eq(1), started.eq(0), in_datapath.eq(0)]
+                m.next = "drain"
+            with m.State("drain"), m.If(~self.bus_busy):
+                m.d.comb += [job.ending.valid.eq(1), job.ending.payload.eq(ending)]
+                m.d.sync += self.clear.eq(0)
+                m.next = "idle"
+        m.d.comb += self.running.eq(~fsm.ongoing("idle"))
+        return m
+
+    def _watch(self, m: Module) -> tuple[Expr, Expr]:
+        """Whether the running tasks met a fault, and the first one's lowest, counted from 0."""
+        flow, trouble = self.plan.flow, self.trouble
+        ne, pe = flow.chained & ~flow.starts_in_ne, flow.chained & flow.starts_in_ne
+        first = Signal(Ending)
+        events = [
+            (FaultCode.UNIMPLEMENTED, ne, trouble.table_mode),
+            (FaultCode.KERNEL_SHORT, ne, trouble.kernel_short),
+            (FaultCode.BUS_ERROR, ne, trouble.kernel_bus),
+            (FaultCode.BUS_ERROR, 0, trouble.first_bus),
+            (FaultCode.BUS_ERROR, pe, trouble.second_bus),
+            (FaultCode.BUS_ERROR, flow.chained, self.result_error),
+        ]
+        seen = Signal(len(events))
+        m.d.sync += [seen[n].eq(~self.start & (seen[n] | e[2])) for n, e in enumerate(events)]
+        for task in (1, 0):
+            for n, (code, owner, _) in reversed(list(enumerate(events))):
+                with m.If(seen[n] & (owner == task)):
+                    m.d.comb += assign(first, fault=code, task=task)
+        return seen.any(), first

@@ -1,0 +1,62 @@
+"""What the host can look at: the counters, and the windows onto L2 and KMem."""
+
+from amaranth import Module, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_arch.host import COUNTER_BITS, COUNTERS, Debug, counter_address
+from ane_rtl.control.register_bus import Bus, keep
+from ane_rtl.logic import wire
+from ane_rtl.memory import l2
+from ane_rtl.ne.convolver import KmemPeek
+
+
+class Counters(wiring.Component):
+    """Adds each of `events` to its counter, two cycles later. Read them while the engine is idle:
+    the two words of a counter are not read together."""
+
+    def __init__(self) -> None:
+        events = wiring.Signature({name: Out(16) for name in COUNTERS})
+        super().__init__({"bus": In(Bus), "events": In(events)})
+
+    def elaborate(self, platform: object) -> Module:
+        m, bus = Module(), self.bus
+        counters = {}
+        for name in COUNTERS:
+            step, counters[name] = Signal(16, name=f"{name}_step"), Signal(COUNTER_BITS, name=name)
+            m.d.sync += [step.eq(getattr(self.events, name)), counters[name].eq(counters[name] + step)]
+        with m.Switch(bus.address):
+            for name, counter in counters.items():
+                for n, word in enumerate((counter[:32], counter[32:])):
+                    with m.Case(counter_address(name) + 4 * n):
+                        m.d.comb += [bus.hit.eq(bus.read), bus.r_data.eq(word)]
+        return m
+
+
+class DebugWindows(wiring.Component):
+    """Read-only, and only while the engine is `idle`; any other access is refused."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {"bus": In(Bus), "idle": In(1), "l2": Out(l2.ReadPort(config)), "kmem": Out(KmemPeek)}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, bus, config = Module(), self.bus, self._config
+        m.d.comb += self.kmem.core.eq(keep(m, bus, Debug.kmem_select))
+        m.d.comb += bus.hit.eq(bus.address == Debug.kmem_select.address)
+        for field, size, asks, address, word in (
+            (Debug.l2, config.l2_bytes, self.l2.request, self.l2.address, self.l2.data[:32]),
+            (Debug.kmem, config.kmem_bytes, self.kmem.enable, self.kmem.address, self.kmem.data),
+        ):
+            offset = wire(m, f"{field.name}_offset", bus.address - field.address)
+            asked = Signal(name=f"{field.name}_asked")
+            m.d.comb += [asks.eq(bus.select & self.idle & (offset >= 0) & (offset < size))]
+            m.d.comb += address.eq(offset)
+            m.d.sync += asked.eq(asks)
+            with m.If(asks & asked):
+                m.d.comb += [bus.hit.eq(bus.read), bus.r_data.eq(word)]
+        m.d.comb += self.l2.rotation.eq(self.l2.address)
+        return m

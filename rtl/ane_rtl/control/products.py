@@ -1,0 +1,39 @@
+"""One multiplier, shared in time by the checks that need one."""
+
+from collections.abc import Callable
+
+from amaranth import Module, Signal
+
+from ane_rtl.layouts import CHANNEL
+from ane_rtl.logic import Expr
+
+
+class Products:
+    """Collects tests on sums of products; `build` then works through them, a term a cycle."""
+
+    def __init__(self) -> None:
+        self._tests: list[tuple[list[tuple[Expr, Expr]], Callable[[Expr], Expr], Signal]] = []
+
+    def test(self, terms: list[tuple[Expr, Expr]], condition: Callable[[Expr], Expr]) -> Signal:
+        """A register that will hold `condition` of the sum of each count times its stride."""
+        outcome = Signal(name=f"product_test{len(self._tests)}")
+        self._tests.append((terms, condition, outcome))
+        return outcome
+
+    def build(self, m: Module, clock: Signal) -> int:
+        """The work is done while `clock` counts up from 1. Gives the count at which it is over."""
+        count, stride = Signal(CHANNEL), Signal(32)
+        product, total = Signal(CHANNEL + 32), Signal(CHANNEL + 32 + 2)
+        with m.If(clock != 0):
+            m.d.sync += [product.eq(count * stride), total.eq(total + product)]
+        now = 1
+        for terms, condition, outcome in self._tests:
+            with m.If(clock == now + 2):
+                m.d.sync += total.eq(product)
+            for term in terms:
+                with m.If(clock == now):
+                    m.d.sync += [count.eq(term[0]), stride.eq(term[1])]
+                now += 1
+            with m.If(clock == now + 2):
+                m.d.sync += outcome.eq(condition(total))
+        return now + 3

@@ -1,0 +1,98 @@
+"""The AXI4-Lite port, and the simple bus behind it."""
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.fields import Field
+from ane_arch.host import ADDRESS_BITS
+from ane_rtl import axi
+from ane_rtl.logic import Expr, any_of
+
+Bus = wiring.Signature(
+    {
+        "select": Out(1),
+        "address": Out(ADDRESS_BITS),
+        "w_data": Out(32),
+        "write": Out(1),
+        "read": Out(1),
+        "r_data": In(32),
+        "hit": In(1),
+    }
+)
+"""`select` and `address` hold for four cycles, which lets a device use registers and RAM to
+answer. `write` or `read` pulses in the last, when `hit` and `r_data` count. A device that is not
+hit gives zero."""
+
+_HOLD = 4
+
+
+def bits(word: Expr, field: Field) -> Expr:
+    return word[field.low : field.high + 1]
+
+
+def show(m: Module, bus: Expr, field: Field, value: Expr, address: Expr = None) -> None:
+    """Make a field readable. `address` replaces the bus's, for a block that repeats."""
+    with m.If((bus.address if address is None else address) == field.address):
+        m.d.comb += bits(bus.r_data, field).eq(value)
+
+
+def written(bus: Expr, field: Field) -> Expr:
+    return bus.write & (bus.address == field.address)
+
+
+def keep(m: Module, bus: Expr, field: Field) -> Signal:
+    """A field that the host writes and can read back."""
+    value = Signal(field.width, name=field.name)
+    with m.If(written(bus, field)):
+        m.d.sync += value.eq(bits(bus.w_data, field))
+    show(m, bus, field, value)
+    return value
+
+
+class RegisterBridge(wiring.Component):
+    """One access at a time, writes first; the answer comes 5 cycles after the request is taken.
+    An address that no device has, or a write of less than a word, gets SLVERR and does nothing."""
+
+    def __init__(self, devices: int) -> None:
+        super().__init__({"host": In(axi.Lite), "devices": Out(Bus).array(devices)})
+
+    def elaborate(self, platform: object) -> Module:
+        m, host = Module(), self.host
+        address, w_data = Signal(ADDRESS_BITS), Signal(32)
+        writing, whole, phase, response = Signal(), Signal(), Signal(_HOLD), Signal(2)
+        m.d.sync += phase.eq(phase << 1)
+        with m.FSM():
+            with m.State("idle"):
+                with m.If(host.awvalid & host.wvalid):
+                    m.d.sync += [host.awready.eq(1), host.wready.eq(1)]
+                    m.d.sync += [address.eq(host.awaddr & -4), w_data.eq(host.wdata)]
+                    m.d.sync += [writing.eq(1), whole.eq(host.wstrb.all()), phase.eq(1)]
+                    m.next = "access"
+                with m.Elif(host.arvalid):
+                    m.d.sync += [host.arready.eq(1), address.eq(host.araddr & -4)]
+                    m.d.sync += [writing.eq(0), whole.eq(1), phase.eq(1)]
+                    m.next = "access"
+            with m.State("access"):
+                m.d.sync += [host.awready.eq(0), host.wready.eq(0), host.arready.eq(0)]
+                with m.If(phase[-1]):
+                    r_data = 0
+                    for device in self.devices:
+                        r_data |= device.r_data
+                    hit = whole & any_of(device.hit for device in self.devices)
+                    m.d.sync += [host.rdata.eq(r_data), response.eq(Mux(hit, axi.OKAY, axi.SLVERR))]
+                    m.d.sync += [host.bvalid.eq(writing), host.rvalid.eq(~writing)]
+                    m.next = "answer"
+            with m.State("answer"), m.If(Mux(writing, host.bready, host.rready)):
+                m.d.sync += [host.bvalid.eq(0), host.rvalid.eq(0)]
+                m.next = "idle"
+        m.d.comb += [host.bresp.eq(response), host.rresp.eq(response)]
+        for device in self.devices:
+            m.d.comb += [
+                device.select.eq(phase.any()),
+                device.address.eq(address),
+                device.w_data.eq(w_data),
+                device.write.eq(phase[-1] & writing & whole),
+                device.read.eq(phase[-1] & ~writing),
+            ]
+        return m

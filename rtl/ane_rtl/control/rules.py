@@ -1,0 +1,159 @@
+"""The faults that can be told from a descriptor before its task starts. They are all `ours`."""
+
+from amaranth import Const, Module, Mux, Signal
+
+from ane_arch import modes
+from ane_arch.config import LOGICAL_CORES, SUMS, Config
+from ane_arch.faults import FaultCode
+from ane_arch.kernel import STREAM_LIMIT
+from ane_arch.modes import BY_DMA, Activation, Format, NeOp, Route
+from ane_arch.sizes import LINE
+from ane_arch.task import Task
+from ane_arch.tensors import STRIDES
+from ane_rtl.control.products import Products
+from ane_rtl.control.traits import Stored, Traits
+from ane_rtl.layouts import FAULT
+from ane_rtl.logic import Expr, any_of, log2, one_of
+from ane_rtl.memory.locate import size_log2
+
+
+class Rules:
+    """`fault` is good once `products` has finished. `bars` holds each tensor's and the kernel's."""
+
+    def __init__(
+        self, m: Module, config: Config, traits: Traits, bars: dict[str, Signal], products: Products
+    ) -> None:
+        self._config, self._traits, self._task = config, traits, traits.task
+        self._bars, self._products = bars, products
+        self._sources = (traits.first, traits.second)
+        self._tensors = (*self._sources, traits.result)
+        self.fault = Signal(FAULT, name="static_fault")
+        for code, causes in reversed(
+            {
+                FaultCode.ZERO_SIZE: self._zeros(),
+                FaultCode.UNIMPLEMENTED: self._unimplemented(),
+                FaultCode.INCONSISTENT: self._inconsistent(),
+                FaultCode.MISALIGNED: self._misaligned(),
+                FaultCode.L2_RANGE: [self._beyond_l2(tensor) for tensor in self._tensors],
+            }.items()
+        ):
+            found = Signal(len(causes), name=code.name.lower())
+            m.d.sync += [found[n].eq(cause) for n, cause in enumerate(causes)]
+            with m.If(found.any()):
+                m.d.comb += self.fault.eq(code)
+
+    def _values(self, *names: str) -> list[Expr]:
+        return [getattr(self._task, name) for name in names]
+
+    def _lanes(self, name: str) -> list[tuple[Expr, Expr]]:
+        """For each kernel lane, whether it is on, and one of its fields."""
+        pairs = (self._values(f"kernel{n}_enable", f"kernel{n}_{name}") for n in range(LOGICAL_CORES))
+        return [(self._traits.is_ne & enable, value) for enable, value in pairs]
+
+    def _zeros(self) -> list[Expr]:
+        sizes = (f"{side}_{n}" for side in ("in", "out") for n in ("channels", "height", "width", "depth"))
+        windows = (f"{name}_{axis}" for name in ("stride", "phases") for axis in "xy")
+        in_ne = [*self._values("kernel_width", "kernel_height", *windows), self._traits.fan_in]
+        return [
+            any_of(value == 0 for value in self._values("groups", "tile_height", *sizes)),
+            self._traits.is_ne & any_of(value == 0 for value in in_ne),
+        ]
+
+    def _unimplemented(self) -> list[Expr]:
+        task, traits, config = self._task, self._traits, self._config
+
+        def unnamed(name: str) -> Expr:
+            return ~one_of(getattr(task, name), Task.fields[name].enum or ())
+
+        steps = self._values("stride_x", "stride_y", "phases_x", "phases_y")
+        in_ne = [
+            unnamed("ne_op") | unnamed("activation"),
+            any_of(~one_of(step, modes.STEPS) for step in steps),
+            (task.activation == Activation.TABLE) & ~task.ne_enable,
+            ~traits.uses_lanes & ~(traits.plain & (task.unit_kernel | (task.ne_op == NeOp.BYPASS))),
+        ]
+        with_weights = [
+            ~one_of(task.binary_point, modes.BINARY_POINTS),
+            task.palette & ~(one_of(task.palette_bits, modes.PALETTE_BITS) & config.palettes),
+            ~task.palette & ~one_of(task.weight_format, (Format.INT8, Format.FP16)),
+            ~task.palette & task.sparse & task.sparse_binary,
+            traits.is_integer & (not config.int8_macs),
+        ]
+        return [
+            any_of(
+                ~one_of(getattr(task, name), field.implemented)
+                for name, field in Task.fields.items()
+                if field.implemented is not None
+            ),
+            traits.is_ne & any_of(in_ne),
+            traits.reads_weights & any_of(with_weights),
+            ~traits.is_ne & unnamed("pe_condition"),
+            one_of(task.task_type, modes.BINARY_TYPES) & unnamed("pe_op"),
+            traits.has_second & (task.src2_mode < modes.SecondSource.PLAIN),
+            traits.reduces & (unnamed("reduction") | unnamed("finish")),
+        ]
+
+    def _inconsistent(self) -> list[Expr]:
+        task, traits = self._task, self._traits
+        phases_log2 = traits.x.phased + traits.y.phased
+        crowded = (task.round_log2 + phases_log2 > log2(SUMS)) & (
+            task.out_channels << phases_log2 > Const(SUMS) << task.cores_log2
+        )
+        uneven = self._products.test(
+            [(task.out_channels, traits.fan_in)], lambda total: total != task.in_channels
+        )
+        return [
+            any_of(source.goes(*BY_DMA) for source in self._sources) & ~task.source_dma,
+            traits.result.goes(Route.DRAM) & ~task.result_dma,
+            *(source.goes(Route.DRAM) & self._cannot_stage(source) for source in self._sources),
+            any_of(on & (length >= STREAM_LIMIT) for on, length in self._lanes("length")),
+            traits.copies & ~traits.one_pixel,
+            traits.is_ne & traits.own_channels & uneven,
+            traits.uses_lanes & ((task.cores_log2 > log2(LOGICAL_CORES)) | crowded),
+        ]
+
+    def _cannot_stage(self, source: Stored) -> Expr:
+        traits = self._traits
+        columns = traits.staged_columns[source.name]
+        too_narrow = (columns < source.width) & (source.transposed | (columns < traits.x.padded))
+        rows_overlap = self._products.test(
+            [(source.channels, traits.field(source, "l2_channel"))],
+            lambda total: total > traits.field(source, "l2_row"),
+        )
+        return too_narrow | ((traits.staged_rows[source.name] != 1) & rows_overlap)
+
+    def _in_l2(self, tensor: Stored) -> Expr:
+        if tensor is self._traits.result:
+            return tensor.goes(Route.RESIDENT)
+        return tensor.goes(Route.RESIDENT, *BY_DMA)
+
+    def _misaligned(self) -> list[Expr]:
+        causes = []
+        for tensor in self._tensors:
+            odd = {
+                (memory, name): self._traits.field(tensor, f"{memory}_{name}")[0]
+                for memory in ("dram", "l2")
+                for name in STRIDES
+            }
+            odd["l2", "group"] &= tensor.route != Route.DRAM
+            in_dram = any_of([self._bars[tensor.name][0], *(odd["dram", name] for name in STRIDES)])
+            in_l2 = any_of(odd["l2", name] for name in STRIDES)
+            used = (tensor.goes(*BY_DMA) & in_dram) | (self._in_l2(tensor) & in_l2)
+            causes.append(size_log2(tensor.format) & used)
+        bar = self._bars["kernel"]
+        lanes = (on & (bar | offset)[: log2(LINE)].any() for on, offset in self._lanes("offset"))
+        return [*causes, any_of(lanes)]
+
+    def _beyond_l2(self, tensor: Stored) -> Expr:
+        traits = self._traits
+        groups, rows, columns = self._task.groups, tensor.height, tensor.width
+        if tensor is not traits.result:
+            staged = tensor.route == Route.DRAM
+            groups = Mux(staged, 1, groups)
+            rows = Mux(staged, traits.staged_rows[tensor.name], rows)
+            columns = Mux(staged, traits.staged_columns[tensor.name], columns)
+        counts = {"base": Const(1), "group": groups - 1, "channel": tensor.channels - 1, "row": rows - 1}
+        terms = [(count, traits.field(tensor, f"l2_{name}")) for name, count in counts.items()]
+        terms.append((columns, 1 + size_log2(tensor.format)))
+        beyond = self._products.test(terms, lambda end: end > self._config.l2_bytes)
+        return self._in_l2(tensor) & beyond

@@ -1,0 +1,137 @@
+"""Cuts a task into tiles, and stages each tile's sources in L2."""
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_rtl import loops
+from ane_rtl.layouts import POSITION, SIZE, Origin, Tile
+from ane_rtl.logic import Expr, assign, choose, maximum, minimum, record, wire
+from ane_rtl.memory.source_dma import Box
+from ane_rtl.ne.taps import input_position
+from ane_rtl.plan import Axis, Geometry, SourcePlan, Tiling
+from ane_rtl.streams import Source
+
+_Span = data.StructLayout({"start": POSITION, "stop": POSITION})
+_PLAIN = Axis.const({"size": 1, "padded": 1})
+
+
+class Tiler(wiring.Component):
+    """From `start`, loops over groups, channels (in a reduction), rows and columns of tiles.
+
+    A staging area holds one tile, so the next is loaded only once `reading` has dropped. Tiles
+    of resident sources follow each other without that wait.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "geometry": In(Geometry),
+                "tiling": In(Tiling),
+                "sources": In(SourcePlan).array(2),
+                "start": In(1),
+                "reading": In(1),
+                "loads_second": Out(1),
+                "loaded_source": Out(SourcePlan),
+                "boxes": Source(Box),
+                "loading": In(1),
+                "origins": Out(Origin).array(2),
+                "tiles": Source(Tile),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, geometry, tiling, tile = Module(), self.geometry, self.tiling, self.tiles.payload
+        groups = loops.Loop(m, "group", geometry.groups)
+        channels = loops.Loop(m, "channel", Mux(tiling.by_channel, geometry.channels, 1))
+        ys = loops.Loop(m, "y", geometry.height, tiling.height)
+        xs = loops.Loop(m, "x", geometry.width, tiling.width)
+        nest, height, width = (groups, channels, ys, xs), ys.size(), xs.size()
+
+        second, source = self.loads_second, self.loaded_source
+        m.d.comb += source.eq(Mux(second, self.sources[1], self.sources[0]))
+        opens_group = channels.first & ys.first & xs.first
+        rows, columns = Signal(_Span), Signal(_Span)
+        spans = [
+            self._span(m, "y", tile.y, tile.height, source.height, source.is_gain),
+            self._span(m, "x", tile.x, tile.width, source.width, source.transposed),
+        ]
+        box = self._box(m, rows, columns)
+
+        with m.FSM() as fsm:
+            with m.State("idle"), m.If(self.start):
+                m.d.sync += [origin.eq(0) for origin in self.origins]
+                m.next = "cut"
+            with m.State("cut"):
+                m.d.sync += assign(tile, group=groups.index, channel=channels.index)
+                m.d.sync += assign(tile, y=ys.index, x=xs.index, height=height, width=width)
+                m.d.sync += second.eq(0)
+                m.next = "measure"
+            with m.State("measure"):
+                m.d.sync += [rows.eq(spans[0]), columns.eq(spans[1])]
+                with m.If(~source.staged & ~(source.kept & opens_group)):
+                    m.next = "loaded"
+                with m.Elif(~self.reading):
+                    m.next = "frame"
+            with m.State("frame"):
+                m.d.sync += self.boxes.payload.eq(box)
+                for n, origin in enumerate(self.origins):
+                    with m.If(second == n):
+                        m.d.sync += assign(origin, y=rows.start, x=columns.start)
+                with m.If((rows.start < rows.stop) & (columns.start < columns.stop)):
+                    m.next = "load"
+                with m.Else():
+                    m.next = "loaded"
+            with m.State("load"):
+                m.d.comb += self.boxes.valid.eq(1)
+                with m.If(self.boxes.ready):
+                    m.next = "loaded"
+            with m.State("loaded"), m.If(~self.loading):
+                with m.If(~second & self.sources[1].staged):
+                    m.d.sync += second.eq(1)
+                    m.next = "measure"
+                with m.Else():
+                    m.next = "compute"
+            with m.State("compute"):
+                m.d.comb += self.tiles.valid.eq(1)
+                with m.If(self.tiles.ready):
+                    loops.advance(m, *nest)
+                    m.next = "cut"
+                    with m.If(loops.all_last(*nest)):
+                        m.next = "idle"
+        m.d.comb += self.busy.eq(~fsm.ongoing("idle"))
+        return m
+
+    def _span(
+        self, m: Module, name: str, first: Expr, count: Expr, size: Expr, whole: Expr
+    ) -> Expr:
+        """The rows or columns of the source that lie behind the tile."""
+        source = self.loaded_source
+        axis = choose(m, f"axis_{name}", ~self.loads_second, self.geometry[name], _PLAIN)
+        start = maximum(wire(m, f"start_{name}", input_position(axis, first)), 0)
+        stop = wire(m, f"stop_{name}", input_position(axis, first + count - 1, axis.padded))
+        span = record(m, f"span_{name}", _Span, start=start, stop=minimum(stop, size))
+        with m.If(source[f"broadcast_{name}"]):
+            m.d.comb += assign(span, start=0, stop=1)
+        with m.Elif(whole | source.kept):
+            m.d.comb += assign(span, start=0, stop=size)
+        return span
+
+    def _box(self, m: Module, rows: Expr, columns: Expr) -> Expr:
+        source, tile = self.loaded_source, self.tiles.payload
+        one_channel = self.tiling.by_channel & source.staged & ~source.transposed
+        channels = wire(m, "channels", Mux(source.broadcast_c | one_channel, 1, source.channels))
+        width = wire(m, "columns", columns.stop - columns.start, SIZE)
+        return record(
+            m,
+            "box",
+            Box,
+            group=tile.group,
+            channel=Mux(one_channel & ~source.broadcast_c, tile.channel, 0),
+            y=rows.start,
+            x=columns.start,
+            channels=Mux(source.transposed, width, channels),
+            height=rows.stop - rows.start,
+            width=Mux(source.transposed, channels, width),
+        )

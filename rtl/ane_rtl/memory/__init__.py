@@ -1,0 +1,1 @@
+"""L2, KMem and the DMAs around them."""

@@ -1,0 +1,76 @@
+"""Shares the AXI read channels."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_rtl import axi
+from ane_rtl.layouts import ReadBeat, ReadRequest
+from ane_rtl.logic import assign, log2, wire
+from ane_rtl.streams import Fifo, Sink, Source, moved
+
+
+def ReadClient(config: Config) -> wiring.Signature:
+    """From the client's side. It asks only for what it has room for."""
+    beats = Sink(ReadBeat(config), always_ready=True)
+    return wiring.Signature({"request": Source(ReadRequest), "beats": beats})
+
+
+class ReadArbiter(wiring.Component):
+    """Clients take turns, a request a cycle; a client's number is its AXI ID. Each direction adds
+    a cycle. Data is never held up. `halt` refuses new requests; `busy` lasts until the last beat
+    has been handed over.
+    """
+
+    def __init__(self, config: Config, clients: int) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "clients": In(ReadClient(config)).array(clients),
+                "bus": Out(axi.Read(config.bus_bytes)),
+                "halt": In(1),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, bus = Module(), self.bus
+        m.submodules.requests = requests = Fifo(ReadRequest.size + axi.ID_BITS, 2)
+
+        asking = wire(m, "asking", Cat(client.request.valid for client in self.clients))
+        after_last = Signal(len(asking))
+        waiting = wire(m, "waiting", Mux((asking & after_last).any(), asking & after_last, asking))
+        chosen = wire(m, "chosen", waiting & -waiting, len(asking))
+        m.d.comb += requests.i.valid.eq(asking.any() & ~self.halt)
+        for n, client in enumerate(self.clients):
+            with m.If(chosen[n]):
+                m.d.comb += requests.i.payload.eq(Cat(client.request.payload) | n << ReadRequest.size)
+                m.d.comb += client.request.ready.eq(moved(requests.i))
+        with m.If(moved(requests.i)):
+            m.d.sync += after_last.eq(-chosen.shift_left(1))
+
+        offered = Signal(ReadRequest)
+        m.d.comb += [
+            Cat(offered, bus.arid).eq(requests.o.payload),
+            bus.arvalid.eq(requests.o.valid),
+            bus.araddr.eq(offered.address),
+            bus.arlen.eq(offered.beats_minus_1),
+            bus.arsize.eq(log2(self._config.bus_bytes)),
+            bus.arburst.eq(axi.INCREMENTING),
+            requests.o.ready.eq(bus.arready),
+            bus.rready.eq(1),
+        ]
+
+        beat, arrived = Signal(ReadBeat(self._config), reset_less=True), Signal()
+        owner = Signal(axi.ID_BITS, reset_less=True)
+        m.d.sync += arrived.eq(bus.rvalid)
+        with m.If(bus.rvalid):
+            m.d.sync += [owner.eq(bus.rid), *assign(beat, data=bus.rdata, error=bus.rresp != 0)]
+        for n, client in enumerate(self.clients):
+            m.d.comb += [client.beats.valid.eq(arrived & (owner == n)), client.beats.payload.eq(beat)]
+
+        unanswered = Signal(20)
+        m.d.sync += unanswered.eq(unanswered + moved(requests.i) - (bus.rvalid & bus.rlast))
+        m.d.comb += self.busy.eq(unanswered.any() | arrived)
+        return m

@@ -1,0 +1,134 @@
+"""Reads part of a row of a source from L2."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.hdl import ShapeLike
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_rtl.layouts import CHANNEL, GROUP, L2_ADDRESS, POSITION, SIZE, Origin
+from ane_rtl.logic import Expr, any_of, assign, minimum, record, wire
+from ane_rtl.memory import l2
+from ane_rtl.memory.locate import locate, size_log2
+from ane_rtl.pipeline import pipeline
+from ane_rtl.plan import SourcePlan
+from ane_rtl.streams import Sink, Source
+
+LANE = 9
+"""Bits in a number of lanes."""
+
+
+def Fetch(tag: ShapeLike) -> data.StructLayout:
+    """`count` elements from column `x`, for the lanes from `lane` up."""
+    index = {"group": GROUP, "channel": CHANNEL, "y": POSITION, "x": POSITION}
+    return data.StructLayout({**index, "count": LANE, "lane": LANE, "tag": tag})
+
+
+def Fetched(lanes: int, tag: ShapeLike) -> data.StructLayout:
+    """A halfword a lane. Lanes outside `low` to `high` - 1 were not asked for, or are padding."""
+    return data.StructLayout({"data": 16 * lanes, "low": LANE, "high": LANE, "tag": tag})
+
+
+def fetch_limit(config: Config, element: Expr, strided: Expr) -> Expr:
+    """The largest `count` that one fetch can serve."""
+    return l2.reach(config) >> (size_log2(element) + strided)
+
+
+class Fetcher(wiring.Component):
+    """Clips a request to the source, applies broadcast and transposition, and reads it.
+
+    Latency 6; a request a cycle while L2 grants its port. `strided` takes every other column.
+    A transposed source gives one element a request, unless it is broadcast along W.
+    """
+
+    def __init__(self, config: Config, lanes: int, tag: ShapeLike) -> None:
+        self._config, self._lanes, self._tag = config, lanes, tag
+        super().__init__(
+            {
+                "source": In(SourcePlan),
+                "strided": In(1),
+                "origin": In(Origin),
+                "i": Sink(Fetch(tag)),
+                "o": Source(Fetched(lanes, tag)),
+                "l2": Out(l2.ReadPort(config)),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        # L2's output is shared, so data that cannot be handed on is not held: it is read again.
+        m, source, ask = Module(), self.source, self.i.payload
+        step_log2 = wire(m, "step_log2", size_log2(source.format) + self.strided)
+        Read = data.StructLayout(
+            {
+                "address": L2_ADDRESS,
+                "rotation": len(self.l2.rotation),
+                "low": LANE,
+                "high": LANE,
+                "tag": self._tag,
+            }
+        )
+        before = wire(m, "before", Mux(ask.x < 0, (self.strided - ask.x) >> self.strided, 0), LANE)
+        until = wire(m, "until", (source.width - ask.x + self.strided) >> self.strided)
+        in_row = (ask.y >= 0) & (ask.y < source.height) & (until > 0)
+        with pipeline(m, self.i.ready, valid=self.i.valid, ask=ask) as p:
+            p.next(
+                "c",
+                low=(ask.lane + before)[:LANE],
+                high=Mux(in_row, ask.lane + minimum(until, ask.count), 0)[:LANE],
+                x=(ask.x + (before << self.strided))[:SIZE],
+            )
+            p.let(tag=p.ask.tag)
+            index = (
+                p.ask.group,
+                Mux(source.broadcast_c, 0, p.ask.channel),
+                Mux(source.broadcast_y, 0, p.ask.y - self.origin.y)[:SIZE],
+                Mux(source.broadcast_x, 0, p.x - self.origin.x)[:SIZE],
+            )
+            locate(m, p, source.l2, source.format, index, source.transposed)
+            next_read = record(
+                m,
+                "a_read",
+                Read,
+                address=p.address,
+                rotation=p.address - (p.low << step_log2),
+                low=p.low,
+                high=p.high,
+                tag=p.tag,
+            )
+            next_valid, occupied = p.valid, p.occupied
+
+        r_read, r_valid, r_arrived = Signal(Read, reset_less=True), Signal(), Signal()
+        delivers = wire(m, "delivers", r_arrived & (~self.o.valid | self.o.ready))
+        moves_on = wire(m, "moves_on", ~r_valid | delivers)
+        presented = wire(m, "presented", Mux(moves_on, next_read, r_read), Read)
+        m.d.comb += [
+            self.i.ready.eq(moves_on | ~next_valid),
+            self.l2.request.eq(next_valid | ~moves_on),
+            self.l2.address.eq(presented.address),
+            self.l2.rotation.eq(presented.rotation),
+            self.busy.eq(any_of([*occupied, r_valid, self.o.valid])),
+        ]
+        m.d.sync += [r_read.eq(presented), r_valid.eq(self.l2.request), r_arrived.eq(self.l2.grant)]
+
+        elements = Signal(16 * self._lanes, reset_less=True)
+        rest = Signal(Read, reset_less=True)
+        m.d.sync += self.o.valid.eq(delivers | (self.o.valid & ~self.o.ready))
+        with m.If(delivers):
+            m.d.sync += rest.eq(r_read)
+            self._pick(m, elements, step_log2)
+        m.d.comb += assign(self.o.payload, data=elements, low=rest.low, high=rest.high, tag=rest.tag)
+        return m
+
+    def _pick(self, m: Module, elements: Signal, step_log2: Expr) -> None:
+        width = self._config.l2_width
+        ring = Cat(self.l2.data, self.l2.data[:8])
+
+        def every(step: int, lanes: int) -> Expr:
+            return Cat(ring.bit_select(8 * (n * step % width), 16) for n in range(lanes))
+
+        with m.If(self.source.broadcast_x):
+            m.d.sync += elements.eq(every(0, self._config.vector_width))
+        for choice in range(3):
+            with m.Elif(step_log2 == choice):
+                m.d.sync += elements.eq(every(1 << choice, self._lanes))

@@ -1,0 +1,98 @@
+"""The L2: banks of 16 bytes that serve one unaligned read and one unaligned write a cycle."""
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import L2_BANK_BYTES, Config
+from ane_rtl.layouts import L2_ADDRESS, WriteBeat
+from ane_rtl.logic import Expr, log2, rotate_right, wire
+from ane_rtl.memory.sram import sram
+from ane_rtl.streams import Sink
+
+
+def ReadPort(config: Config) -> wiring.Signature:
+    """From the reader's side. In the cycle after a grant, and only then, byte n of `data` is the
+    byte at `address` + k for which `address` + k - `rotation` = n, modulo the width."""
+    return wiring.Signature(
+        {
+            "request": Out(1),
+            "address": Out(L2_ADDRESS),
+            "rotation": Out(range(config.l2_width)),
+            "grant": In(1),
+            "data": In(8 * config.l2_width),
+        }
+    )
+
+
+def reach(config: Config) -> int:
+    """Bytes from any address that one read covers."""
+    return config.l2_width - L2_BANK_BYTES
+
+
+class L2(wiring.Component):
+    """Read latency 1. Among `readers`, the first that asks is granted. `fill` cannot stall, and
+    so has priority over `result`."""
+
+    def __init__(self, config: Config, readers: int) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "readers": In(ReadPort(config)).array(readers),
+                "fill": Sink(WriteBeat(config), always_ready=True),
+                "result": Sink(WriteBeat(config)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        # Consecutive 16-byte lines lie in consecutive banks, so an access that starts in bank b
+        # finds the banks below b one row further on.
+        m, config = Module(), self._config
+        rows = config.l2_bytes // config.l2_width
+        Address = data.StructLayout(
+            {"byte": log2(L2_BANK_BYTES), "bank": log2(config.l2_banks), "row": log2(rows)}
+        )
+
+        reading, r_address = Signal(), Signal(Address)
+        rotation = Signal(range(config.l2_width), reset_less=True)
+        for n, reader in enumerate(self.readers):
+            with (m.Elif if n else m.If)(reader.request):
+                m.d.comb += [reader.grant.eq(1), reading.eq(1), r_address.eq(reader.address)]
+                m.d.sync += rotation.eq(reader.rotation)
+
+        w_address, w_data, w_strobes = self._take_write(m, Address)
+        lines = []
+        for n in range(config.l2_banks):
+            m.submodules[f"bank{n}"] = bank = sram(L2_BANK_BYTES, rows)
+            read, write = bank.read_port(), bank.write_port(granularity=8)
+            m.d.comb += [
+                read.en.eq(reading),
+                read.addr.eq(r_address.row + (r_address.bank > n)),
+                write.addr.eq(w_address.row + (w_address.bank > n)),
+                write.data.eq(w_data.word_select(n % (len(w_data) // 128), 128)),
+                write.en.eq(w_strobes.word_select(n, L2_BANK_BYTES)),
+            ]
+            lines.append(read.data)
+        rotated = wire(m, "rotated", rotate_right(wire(m, "row", Cat(lines)), rotation, 8))
+        m.d.comb += [reader.data.eq(rotated) for reader in self.readers]
+        return m
+
+    def _take_write(self, m: Module, Address: data.StructLayout) -> tuple[Expr, Expr, Expr]:
+        """Register a write, and rotate its bytes to where they belong in a row."""
+        config = self._config
+        beat, writing = Signal(WriteBeat(config), reset_less=True), Signal()
+        m.d.comb += self.result.ready.eq(~self.fill.valid)
+        m.d.sync += writing.eq(self.fill.valid | self.result.valid)
+        with m.If(self.fill.valid):
+            m.d.sync += beat.eq(self.fill.payload)
+        with m.Elif(self.result.valid):
+            m.d.sync += beat.eq(self.result.payload)
+        back = wire(m, "w_back", -beat.address, log2(config.l2_width))
+        strobes = Signal(config.l2_width)
+        with m.If(writing):
+            m.d.comb += strobes.eq(beat.strobes)
+        return (
+            wire(m, "w_address", beat.address, Address),
+            wire(m, "w_data", rotate_right(beat.data, back[: log2(config.bus_bytes)], 8)),
+            wire(m, "w_strobes", rotate_right(strobes, back)),
+        )

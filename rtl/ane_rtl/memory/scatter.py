@@ -1,0 +1,103 @@
+"""Turns runs of results into writes, for L2 or for DRAM."""
+
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_rtl.layouts import Run, WriteBeat
+from ane_rtl.logic import Expr, any_of, assign, log2, low_mask, minimum, wire
+from ane_rtl.loops import Loop
+from ane_rtl.memory.locate import locate, size_log2
+from ane_rtl.pipeline import pipeline
+from ane_rtl.plan import ResultPlan
+from ane_rtl.streams import Sink, Source
+
+
+class Scatter(wiring.Component):
+    """Latency 5. A run takes a cycle for each beat that it touches, and a cycle an element if the
+    result is transposed. Back-pressure stalls every stage."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "result": In(ResultPlan),
+                "i": Sink(Run(config)),
+                "o": Source(WriteBeat(config)),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, result, place = Module(), self.result, self.i.payload.place
+        bus, advance = self._config.bus_bytes, Signal()
+
+        single = Loop(m, "single", place.count, Mux(result.transposed, 1, place.count))
+        with m.If(self.i.valid & advance):
+            single.step()
+            m.d.comb += self.i.ready.eq(single.last)
+        with pipeline(
+            m, advance, valid=self.i.valid, data=self.i.payload.data, first=single.index
+        ) as p:
+            p.let(count=single.size())
+            x = place.x + (single.index << result.alternate)
+            index = (place.group, place.channel, place.y, x)
+            locate(m, p, result.strides, result.format, index, result.transposed)
+            valid, occupied = p.valid, p.occupied
+            start, count, elements, first = p.address, p.count, p.data, p.first
+
+        # Elements are `step` bytes apart; each cycle takes those that fall in one beat.
+        step_log2 = size_log2(result.format) + result.strides.interleave_log2 + result.alternate
+        step_log2 = wire(m, "step_log2", step_log2, 3)
+        done = Signal.like(place.count)
+        address = wire(m, "address", start + (done << step_log2), 32)
+        offset = wire(m, "offset", Mux(result.to_dram, address, 0), log2(bus))
+        in_beat = wire(m, "in_beat", ((bus - 1 - offset).as_unsigned() >> step_log2) + 1)
+        left = wire(m, "left", count - done, len(done))
+        sending = wire(m, "sending", ~self.o.valid | self.o.ready)
+        m.d.comb += advance.eq(~valid | (sending & (left <= in_beat)))
+        with m.If(valid & sending):
+            m.d.sync += done.eq(Mux(advance, 0, done + in_beat))
+
+        b_valid, beat = Signal(), Signal(WriteBeat(self._config), reset_less=True)
+        b_elements = Signal.like(elements)
+        b_live = Signal(self._config.vector_width, reset_less=True)
+        b_address, b_offset = Signal(32, reset_less=True), Signal(log2(bus), reset_less=True)
+        with m.If(sending):
+            m.d.sync += [b_valid.eq(valid), self.o.valid.eq(b_valid)]
+            with m.If(valid):
+                m.d.sync += [
+                    b_elements.eq(elements >> (first + done)[:4].shift_left(4)),
+                    b_live.eq(low_mask(minimum(left, in_beat)[:5], len(b_live))),
+                    b_address.eq(address - offset),
+                    b_offset.eq(offset),
+                ]
+            with m.If(b_valid):
+                spaced, strobes = self._space(m, b_elements, b_live, step_log2)
+                m.d.sync += assign(
+                    beat,
+                    data=spaced << b_offset.shift_left(3),
+                    strobes=strobes << b_offset,
+                    address=b_address,
+                )
+        m.d.comb += self.o.payload.eq(beat)
+        m.d.comb += self.busy.eq(any_of([*occupied, b_valid, self.o.valid]))
+        return m
+
+    def _space(self, m: Module, elements: Expr, live: Expr, step_log2: Expr) -> tuple[Expr, Expr]:
+        bus, wide = self._config.bus_bytes, size_log2(self.result.format)
+        spaced, strobes = Signal(8 * bus), Signal(bus)
+        with m.Switch(step_log2):
+            for choice in range(6):
+                step = 1 << choice
+                size, lanes = min(step, 2), range(min(len(live), max(bus // step, 1)))
+                gap = Const(0, step - size)
+                with m.Case(choice):
+                    m.d.comb += spaced.eq(
+                        Cat((elements.bit_select(16 * n, 8 * size), gap.replicate(8)) for n in lanes)
+                    )
+                    m.d.comb += strobes.eq(
+                        Cat((Cat(live[n], live[n] & wide)[:size], gap) for n in lanes)
+                    )
+        return spaced, strobes

@@ -1,0 +1,123 @@
+"""TileDMA, inbound: copies a box of a source from DRAM to L2."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_rtl import loops
+from ane_rtl.layouts import CHANNEL, GROUP, L2_ADDRESS, SIZE, ReadBeat, ReadRequest, WriteBeat
+from ane_rtl.logic import Expr, any_of, assign, log2, low_mask, minimum, wire
+from ane_rtl.memory.locate import locate, size_log2
+from ane_rtl.pipeline import pipeline
+from ane_rtl.plan import SourcePlan
+from ane_rtl.streams import Fifo, Sink, Source, moved
+
+Box = data.StructLayout(
+    {
+        "group": GROUP,
+        **{"channel": CHANNEL, "y": SIZE, "x": CHANNEL},
+        **{"channels": CHANNEL, "height": SIZE, "width": CHANNEL},
+    }
+)
+"""As stored, and not empty. Its first row and column go to the start of the area in L2."""
+
+_BURST_BEATS = 16
+
+
+class SourceDma(wiring.Component):
+    """Asks for up to a row a cycle, with `tile_requests` rows in flight, and writes each beat to
+    L2 two cycles after it arrives. `source` must hold while `busy`. A row of an interleaved
+    source is read whole, and the other channels' elements are dropped. `error` pulses with each
+    beat that failed; the transfer goes on.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "source": In(SourcePlan),
+                "i": Sink(Box),
+                "request": Source(ReadRequest),
+                "beats": Sink(ReadBeat(config), always_ready=True),
+                "l2": Source(WriteBeat(config), always_ready=True),
+                "error": Out(1),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, source, box = Module(), self.source, self.i.payload
+        beat_bits = log2(self._config.bus_bytes)
+        step_log2 = wire(m, "step_log2", size_log2(source.format) + source.dram.interleave_log2)
+        Row = data.StructLayout({"offset": beat_bits, "l2": L2_ADDRESS, "width": CHANNEL})
+        m.submodules.rows = rows = Fifo(Row, self._config.tile_requests)
+
+        y, c = loops.Loop(m, "y", box.height), loops.Loop(m, "c", box.channels)
+        advance = Signal()
+        with m.If(self.i.valid & advance):
+            loops.advance(m, y, c)
+            m.d.comb += self.i.ready.eq(loops.all_last(y, c))
+        channel = wire(m, "channel", box.channel + c.index, CHANNEL)
+        with pipeline(m, advance) as staged:
+            locate(m, staged, source.l2, source.format, (box.group, channel, y.index, Cat(0)))
+            l2_address = staged.address
+        with pipeline(m, advance, valid=self.i.valid, width=box.width) as p:
+            locate(m, p, source.dram, source.format, (box.group, channel, box.y + y.index, box.x))
+            last_element = p.address[:beat_bits] + ((p.width - 1)[:CHANNEL] << step_log2)
+            p.next("r", beats=last_element[beat_bits:] + 1, l2=l2_address)
+            address, beats, row_valid, occupied = p.address, p.beats, p.valid, p.occupied
+            m.d.comb += assign(rows.i.payload, offset=address, l2=p.l2, width=p.width)
+
+        # Bursts end on multiples of their greatest length, and so never cross 4 KiB.
+        b_next, b_left = Signal(32 - beat_bits, reset_less=True), Signal.like(beats, reset_less=False)
+        length = wire(m, "length", minimum(b_left, _BURST_BEATS - b_next[: log2(_BURST_BEATS)]))
+        free = wire(m, "free", (b_left == 0) | (self.request.ready & (b_left == length)))
+        m.d.comb += [
+            self.request.valid.eq(b_left != 0),
+            self.request.payload.address.eq(b_next.shift_left(beat_bits)),
+            self.request.payload.beats_minus_1.eq(length - 1),
+            rows.i.valid.eq(row_valid & free),
+            advance.eq(~row_valid | moved(rows.i)),
+        ]
+        with m.If(moved(rows.i)):
+            m.d.sync += [b_next.eq(address[beat_bits:]), b_left.eq(beats)]
+        with m.Elif(moved(self.request)):
+            m.d.sync += [b_next.eq(b_next + length), b_left.eq(b_left - length)]
+
+        landing = self._land(m, rows.o, step_log2)
+        m.d.comb += self.busy.eq(any_of([self.i.valid, *occupied, rows.o.valid, *landing]))
+        return m
+
+    def _land(self, m: Module, rows: Expr, step_log2: Expr) -> list[Expr]:
+        """Pick the row's elements out of each beat, and write them side by side."""
+        bus, row, wide = self._config.bus_bytes, rows.payload, size_log2(self.source.format)
+        done = Signal(CHANNEL)
+        offset = wire(m, "offset", row.offset & Mux(done == 0, -1, low_mask(step_log2, 4)), log2(bus))
+        in_beat = ((bus - 1 - offset).as_unsigned() >> step_log2) + 1
+        left = wire(m, "left", row.width - done, CHANNEL)
+        count = wire(m, "count", minimum(left, wire(m, "in_beat", in_beat)), range(bus + 1))
+        with m.If(self.beats.valid):
+            m.d.comb += [rows.ready.eq(left == count), self.error.eq(self.beats.payload.error)]
+            m.d.sync += done.eq(Mux(rows.ready, 0, done + count))
+
+        l_valid, l_beat = Signal(), Signal(WriteBeat(self._config), reset_less=True)
+        w_beat = Signal.like(l_beat)
+        m.d.sync += [l_valid.eq(self.beats.valid), self.l2.valid.eq(l_valid)]
+        with m.If(self.beats.valid):
+            m.d.sync += assign(
+                l_beat,
+                data=self.beats.payload.data >> offset.shift_left(3),
+                strobes=low_mask((count << wide)[: log2(bus) + 1], bus),
+                address=row.l2 + (done << wide),
+            )
+        with m.If(l_valid):
+            m.d.sync += w_beat.eq(l_beat)
+            with m.Switch(Cat(wide, self.source.dram.interleave_log2)):
+                for choice in range(2, 8):
+                    bits, apart = 8 << choice % 2, 1 << choice // 2
+                    with m.Case(choice):
+                        firsts = range(0, 8 * bus, bits * apart)
+                        m.d.sync += w_beat.data.eq(Cat(l_beat.data[n : n + bits] for n in firsts))
+        m.d.comb += self.l2.payload.eq(w_beat)
+        return [l_valid, self.l2.valid]

@@ -1,0 +1,197 @@
+"""The MAC array: schedule, window, cores and drain."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_rtl.layouts import Tile
+from ane_rtl.logic import Expr, any_of, assign, log2, wire
+from ane_rtl.memory.arbiter import ReadClient
+from ane_rtl.memory.fetcher import Fetch, Fetched
+from ane_rtl.ne import mac_lane
+from ane_rtl.ne.core import Core
+from ane_rtl.ne.drain import Drain, SumRun
+from ane_rtl.ne.schedule import Schedule
+from ane_rtl.ne.steps import FillTag, Kind, Step, Tap, Unit, bank_mask, uses_window
+from ane_rtl.ne.table_loader import TableWord
+from ane_rtl.ne.window import Window
+from ane_rtl.pipeline import pipeline
+from ane_rtl.plan import Geometry, KernelPlan, WeightPlan
+from ane_rtl.streams import Fifo, Sink, Source, forward, moved
+
+Events = data.StructLayout(
+    {
+        "macs": 16,
+        **dict.fromkeys(("stall_weights", "stall_window", "stall_drain"), 1),
+        **dict.fromkeys(("kernel_short", "bus_error"), 1),
+    }
+)
+KmemPeek = wiring.Signature({"enable": Out(1), "core": Out(4), "address": Out(16), "data": In(32)})
+
+_STEPS_AHEAD = 16
+"""The window runs this far ahead of the cores, which hides the latency of its reads."""
+
+
+class Convolver(wiring.Component):
+    """Takes tiles, and gives their sums. The cores move in lockstep: a step ends when the slowest
+    has finished it. One bank of sums drains while the other fills.
+
+    `reading` is set while the tile's input is still needed. `stop`, once the task is over, ends
+    the kernel DMA's reading ahead, and `fetching` lasts until its last burst has come.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "geometry": In(Geometry),
+                "weights": In(WeightPlan),
+                "kernel": In(KernelPlan),
+                "format": In(2),
+                "relu": In(1),
+                "run_limit": In(5),
+                "start": In(1),
+                "stop": In(1),
+                "tiles": Sink(Tile),
+                "fetches": Source(Fetch(FillTag)),
+                "fetched": Sink(Fetched(config.lanes, FillTag)),
+                "dram": Out(ReadClient(config)).array(config.cores),
+                "o": Source(SumRun(config)),
+                "table": Source(TableWord, always_ready=True),
+                "peek": In(KmemPeek),
+                "events": Out(Events),
+                "reading": Out(1),
+                "busy": Out(1),
+                "fetching": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, config = Module(), self._config
+        m.submodules.schedule = schedule = Schedule(config)
+        m.submodules.steps = steps = Fifo(Step, _STEPS_AHEAD)
+        m.submodules.taps = taps = Fifo(Tap, 2)
+        m.submodules.units = units = Fifo(Unit, 4)
+        m.submodules.window = window = Window(config)
+        m.submodules.drain = drain = Drain(config)
+        for source, sink in (
+            *((self.tiles, schedule.tiles), (schedule.steps, steps.i), (schedule.units, units.i)),
+            *((schedule.taps, taps.i), (taps.o, window.taps), (window.fetches, self.fetches)),
+            *((self.fetched, window.fetched), (drain.o, self.o)),
+        ):
+            m.d.comb += forward(source, sink)
+        m.d.comb += [
+            *(block.geometry.eq(self.geometry) for block in (schedule, window, drain)),
+            schedule.weights.eq(self.weights),
+            schedule.start.eq(self.start),
+            window.format.eq(self.format),
+            window.relu.eq(self.relu),
+            drain.run_limit.eq(self.run_limit),
+        ]
+
+        cores = [Core(config, n) for n in range(config.cores)]
+        advance, finished = Signal(), Signal(config.cores)
+        done = wire(m, "done", finished | Cat(core.decoder.done for core in cores))
+        m.d.comb += steps.o.ready.eq(advance & done.all())
+        with m.If(steps.o.valid & advance):
+            m.d.sync += finished.eq(Mux(done.all(), 0, done))
+        with pipeline(m, advance, valid=steps.o.valid, step=steps.o.payload, ends=done.all()) as p:
+            p.next("p")
+            p_step = p.step
+            p.next("w")
+            w_valid, w_step, w_ends, occupied = p.valid, p.step, p.ends, p.occupied
+
+        half = len(window.o.payload) // 2
+        lower = window.o.payload[:half]
+        upper = wire(m, "upper_window", Mux(w_step.banks.dual, lower, window.o.payload[half:]))
+        for n, core in enumerate(cores):
+            m.submodules[f"core{n}"] = core
+            self._connect(m, core, n)
+            m.d.comb += [
+                core.decoder.step.eq(steps.o.payload),
+                core.decoder.go.eq(steps.o.valid & advance & ~finished[n]),
+                core.advance.eq(advance),
+                core.p_step.eq(p_step),
+                core.w_step.eq(w_step),
+                core.window[0].eq(lower),
+                core.window[1].eq(upper),
+                core.read.eq(drain.read[n]),
+                core.readout.eq(drain.readout),
+                *(drain.sums[n][side].eq(core.sums[side]) for side in range(2)),
+                drain.scales[n].eq(core.scale),
+            ]
+
+        lacks_window = wire(m, "lacks_window", w_valid & uses_window(w_step.kind) & ~window.o.valid)
+        retires = wire(m, "retires", advance & w_valid & w_ends)
+        lacks_bank = self._hand_over(m, w_valid, w_step, retires, units.o, drain.units)
+        m.d.comb += [
+            advance.eq(~lacks_window & ~lacks_bank),
+            window.o.ready.eq(retires & uses_window(w_step.kind)),
+            self.table.valid.eq(w_valid & (w_step.kind == Kind.TABLE)),
+            *assign(self.table.payload, present=cores[0].w_value.valid, last=w_ends),
+            *assign(self.table.payload, index=cores[0].w_value.slot, raw=cores[0].w_value.raw),
+            self.reading.eq(schedule.busy | taps.o.valid),
+            self.busy.eq(any_of([self.reading, steps.o.valid, *occupied, units.o.valid, drain.busy])),
+            self.fetching.eq(any_of(core.kmem.busy for core in cores)),
+        ]
+        self._count(m, cores, advance & w_valid, w_step)
+        m.d.sync += self.events.stall_window.eq(lacks_window & ~lacks_bank)
+        m.d.sync += self.events.stall_drain.eq(lacks_bank)
+        return m
+
+    def _connect(self, m: Module, core: Core, n: int) -> None:
+        """The core's plan, its kernel DMA lane and its debug window."""
+        decoder, kmem, peek = core.decoder, core.kmem, self.peek
+        wiring.connect(m, kmem.dram, wiring.flipped(self.dram[n]))
+        m.d.comb += [
+            decoder.weights.eq(self.weights),
+            decoder.base.eq(self.kernel.base),
+            *(
+                lane.eq(self.kernel.lanes[turn * self._config.cores + n])
+                for turn, lane in enumerate(decoder.lanes)
+            ),
+            decoder.restart.eq(self.start),
+            kmem.stop.eq(self.stop),
+            kmem.peek.eq(peek.enable),
+            kmem.peek_address.eq(peek.address),
+        ]
+        with m.If(peek.core[: log2(self._config.cores)] == n):
+            m.d.comb += peek.data.eq(kmem.port.near)
+
+    def _hand_over(
+        self, m: Module, w_valid: Expr, w_step: Expr, retires: Expr, units: Expr, drain: Expr
+    ) -> Expr:
+        """Banks pass from the lanes to the drain and back. Gives whether the lanes must wait."""
+        full, finished_units = Signal(2), Signal(2)
+        finishes = wire(m, "finishes", retires & (w_step.kind == Kind.FINISH))
+        # FINISH itself comes a cycle after the last product.
+        settling = Signal(mac_lane.LATENCY - 2)
+        filled = Mux(finishes, bank_mask(w_step.banks), 0)
+        emptied = Mux(moved(drain), bank_mask(units.payload.banks), 0)
+        m.d.sync += [
+            settling.eq(settling << 1 | finishes),
+            finished_units.eq(finished_units + settling[-1] - moved(drain)),
+            full.eq(full & ~emptied | filled),
+        ]
+        m.d.comb += [
+            drain.valid.eq(finished_units != 0),
+            drain.payload.eq(units.payload),
+            units.ready.eq(drain.ready),
+        ]
+        opens = w_valid & (w_step.kind == Kind.BIAS)
+        return wire(m, "lacks_bank", opens & (full & bank_mask(w_step.banks)).any())
+
+    def _count(self, m: Module, cores: list[Core], issuing: Expr, w_step: Expr) -> None:
+        values = [core.w_value for core in cores]
+        weights, pixels = Signal(range(2 * len(cores) + 1)), Signal.like(w_step.pixels)
+        issued = sum(Mux(value.valid, 1 + value.two, 0) for value in values)
+        wants_values = uses_window(w_step.kind)
+        m.d.sync += [
+            weights.eq(Mux(issuing, issued, 0)),
+            pixels.eq(w_step.pixels),
+            self.events.macs.eq(weights * pixels),
+            self.events.stall_weights.eq(issuing & wants_values & ~any_of(v.valid for v in values)),
+            self.events.kernel_short.eq(any_of(core.decoder.short for core in cores)),
+            self.events.bus_error.eq(any_of(core.decoder.bus_error for core in cores)),
+        ]

@@ -1,0 +1,98 @@
+"""Reads finished sums out of the cores, a run at a time."""
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_rtl import loops
+from ane_rtl.lane_array import pitch
+from ane_rtl.layouts import Place
+from ane_rtl.logic import any_of, assign, log2, low_mask, record, wire
+from ane_rtl.ne.accumulator import Sum
+from ane_rtl.ne.core import Readout
+from ane_rtl.ne.steps import Unit, sum_address
+from ane_rtl.pipeline import pipeline
+from ane_rtl.plan import Geometry
+from ane_rtl.streams import Sink, Source
+
+
+def SumRun(config: Config) -> data.StructLayout:
+    """`scale` is the channel's own post-scale, if the task has any."""
+    return data.StructLayout({"data": config.vector_width * pitch(Sum), "scale": 16, "place": Place})
+
+
+class Drain(wiring.Component):
+    """Takes a unit when its last sum has been read. Latency 2, a run a cycle; only live lanes are
+    read, and a run stays within a row. Back-pressure stalls every stage."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "geometry": In(Geometry),
+                "run_limit": In(5),
+                "units": Sink(Unit),
+                "read": Out(config.cores),
+                "readout": Out(Readout),
+                "sums": In(config.vector_width * pitch(Sum)).array(config.cores, 2),
+                "scales": In(16).array(config.cores),
+                "o": Source(SumRun(config)),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, config, unit, geometry = Module(), self._config, self.units.payload, self.geometry
+        phases_log2 = wire(m, "phases_log2", geometry.x.phased + geometry.y.phased)
+        members = loops.Loop(m, "member", unit.share.total)
+        phases = loops.Loop(m, "phase", wire(m, "phases", 1 << phases_log2, 3))
+        rows = loops.Loop(m, "row", unit.patch.rows)
+        columns = loops.Loop(m, "column", unit.patch.columns, self.run_limit)
+        within_core, core = loops.Loop(m, "within_core", unit.share.each), Signal(4)
+
+        advance = wire(m, "advance", ~self.o.valid | self.o.ready)
+        with m.If(self.units.valid & advance):
+            m.d.comb += self.read.eq(1 << core)
+            loops.advance(m, members, phases, rows, columns)
+            with m.If(loops.all_last(phases, rows, columns)):
+                within_core.step()
+                m.d.sync += core.eq(core + within_core.last)
+                with m.If(members.last):
+                    m.d.sync += [core.eq(0), within_core.index.eq(0)]
+                    m.d.comb += self.units.ready.eq(1)
+
+        slot = wire(m, "slot", within_core.index << phases_log2 | phases.index, 5)
+        lane_bits, run_bits = log2(config.lanes), log2(config.vector_width)
+        lane = wire(m, "lane", (rows.index << unit.patch.width_log2) + columns.index, lane_bits)
+        m.d.comb += assign(
+            self.readout,
+            address=sum_address(unit.banks, slot),
+            upper=Mux(unit.banks.dual, slot[0], lane[-1]),
+            select=lane[run_bits:-1],
+        )
+        place = record(
+            m,
+            "place",
+            Place,
+            group=unit.group,
+            channel=unit.channel + members.index,
+            y=(unit.y + rows.index) << geometry.y.phased | phases.index >> geometry.x.phased,
+            x=(unit.x + columns.index) << geometry.x.phased
+            | phases.index & low_mask(geometry.x.phased, 1),
+            count=columns.size(),
+        )
+
+        run = self.o.payload
+        sums, scale = Signal.like(run.data), Signal(16)
+        with pipeline(m, advance, valid=self.units.valid, place=place) as p:
+            p.next("r", core=core, upper=self.readout.upper, offset=lane & config.vector_width - 1)
+            with m.Switch(p.core):
+                for n in range(config.cores):
+                    with m.Case(n):
+                        m.d.comb += sums.eq(Mux(p.upper, self.sums[n][1], self.sums[n][0]))
+                        m.d.comb += scale.eq(self.scales[n])
+            p.next("s", data=sums >> p.offset.shift_left(log2(pitch(Sum))), scale=scale)
+            m.d.comb += assign(run, data=p.data, scale=p.scale, place=p.place)
+            m.d.comb += [self.o.valid.eq(p.valid), self.busy.eq(any_of(p.occupied))]
+        return m

@@ -1,0 +1,67 @@
+"""One multiply-accumulate lane."""
+
+from amaranth import Const, Module, Mux, signed
+from amaranth.lib import data
+
+from ane_rtl import wide
+from ane_rtl.lane_array import Lane
+from ane_rtl.logic import rotate_right, wire
+from ane_rtl.ne.accumulator import FRACTION_BITS, Accumulator, Drain, Sum, Update
+from ane_rtl.pipeline import pipeline
+
+Factor = data.StructLayout({"operand": wide.Operand, "extra": signed(8)})
+"""`extra` belongs to a second tap, in int8 x int8 tasks; otherwise it is zero."""
+
+Command = data.StructLayout({"weight": Factor, "update": Update, "drain": Drain})
+
+LATENCY = 3
+"""Cycles from a command to the sum that it changes being ready to drain."""
+
+UNSHIFTED = 2 * wide.INTEGER_EXPONENT - FRACTION_BITS
+"""The sum of biased exponents at which a product's last bit is the accumulator's."""
+_LEAST = 2 * wide.HALF_BIAS - 16
+"""Below this sum, a product is dropped (`silicon`)."""
+
+
+class MacLane(Lane):
+    """`i` times the shared weight, rounded onto the Q16.16 grid, ties away from zero, and added
+    to one of 32 sums (`silicon`). A product a cycle; it cannot stall. `o` is the drained sum.
+    """
+
+    def __init__(self, int8_macs: bool = True) -> None:
+        self._int8_macs = int8_macs
+        super().__init__(Factor, Command, Sum)
+
+    def elaborate(self, platform: object) -> Module:
+        # One rotation serves both directions of shift: a mask tells the bits that wrapped round.
+        m = Module()
+        m.submodules.accumulator = accumulator = Accumulator()
+        a, w = self.i.operand, self.shared.weight.operand
+        with pipeline(m, update=self.shared.update) as p:
+            exponents = wire(m, "exponents", a.exponent + w.exponent)
+            p.next(
+                "m",
+                product=Mux(exponents < _LEAST, 0, a.significand * w.significand),
+                places=(UNSHIFTED - exponents)[:5],
+                leftward=exponents > UNSHIFTED,
+                sign=a.sign ^ w.sign,
+                extra=self.i.extra * self.shared.weight.extra,
+            )
+            rotated = wire(m, "m_rotated", rotate_right(wire(m, "m_wide", p.product, 32), p.places))
+            low = wire(m, "m_low", rotated & (Const((1 << 32) - 1) >> p.places))
+            size = wire(m, "m_size", Mux(p.leftward, rotated, low + rotated[-1]), 32)
+            term = wire(m, "m_term", Mux(p.sign, -size, size), signed(32))
+            p.next(
+                "t",
+                term=(term + p.extra)[:32] if self._int8_macs else term,
+                too_large=p.leftward & (low.any() | (rotated[-1] & ~(p.sign & term[-1]))),
+            )
+            m.d.comb += [
+                accumulator.update.eq(p.update),
+                accumulator.term.eq(p.term),
+                accumulator.too_large.eq(p.too_large),
+                accumulator.negative.eq(p.sign),
+                accumulator.drain.eq(self.shared.drain),
+                self.o.eq(accumulator.drained),
+            ]
+        return m

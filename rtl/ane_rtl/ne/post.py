@@ -1,0 +1,155 @@
+"""The post-processors: readout or fold, post-scale, activation, store."""
+
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_arch.modes import ONE, NeOp
+from ane_rtl import wide
+from ane_rtl.lane_array import Lane, LaneArray, pitch, spread
+from ane_rtl.layouts import Place, Run
+from ane_rtl.logic import Expr, assign, choose, low_mask, wire
+from ane_rtl.ne import interpolator
+from ane_rtl.ne.accumulator import Sum, begin_readout
+from ane_rtl.ne.drain import SumRun
+from ane_rtl.ne.interpolator import Interpolator
+from ane_rtl.ne.table_loader import Knot, Settings, TableLoader, TableWord
+from ane_rtl.pipeline import Stages, pipeline
+from ane_rtl.plan import PostPlan
+from ane_rtl.streams import Sink, Source, forward, moved
+from ane_rtl.vector_unit import VectorUnit
+
+_Term = data.StructLayout({"valid": 1, "first": 1, "low": 5, "high": 5})
+_Shared = data.StructLayout(
+    {"plan": PostPlan, "settings": Settings, "knot": Knot, "term": _Term, "channel_scale": 16}
+)
+_LATENCY = 6 + interpolator.LATENCY
+
+
+def TermRun(config: Config) -> data.StructLayout:
+    """One tap of a run that skips the lanes. Elements outside `low` to `high` - 1 are padding."""
+    ends = {"low": 5, "high": 5, "first": 1, "last": 1}
+    return data.StructLayout({"data": 16 * config.vector_width, "place": Place, **ends})
+
+
+class PostLane(Lane):
+    """`i` is a sum, or holds a stored element in its low half. `o` follows the last term of a
+    result by 15 cycles."""
+
+    def __init__(self) -> None:
+        super().__init__(Sum, _Shared, 16)
+
+    def elaborate(self, platform: object) -> Module:
+        m, shared, plan = Module(), self.shared, self.shared.plan
+        m.submodules.activation = activation = Interpolator()
+        with pipeline(m, term=shared.term, channel_scale=shared.channel_scale) as p:
+            self._load(m, p)
+            self._fold(m, p)
+            own = wide.from_half(m, "f_channel_scale", p.channel_scale)
+            common = wide.from_half(m, "post_scale", plan.post_scale)
+            p.let(own=own, common=wide.scale(m, "shifted_scale", common, -plan.post_shift))
+
+            bias = wide.from_half(m, "bias", Mux(plan.ne_op == NeOp.SUM, plan.sum_bias, 0))
+            p.next("a", sum=wide.begin_add(m, "f_sum", p.folded, bias))
+            biased = wide.finish_add(m, "a_biased", p.sum)
+            as_it_is = plan.from_lanes | (plan.ne_op == NeOp.BYPASS)
+            factor = wide.multiply(m, "a_factor", p.own, p.common)
+            p.next("b", y=choose(m, "a_y", as_it_is, p.folded, biased), factor=factor)
+            p.next("s", scaled=wide.multiply(m, "b_scaled", p.y, p.factor))
+            m.d.comb += [
+                activation.activation.eq(plan.activation),
+                activation.settings.eq(shared.settings),
+                activation.knot.eq(shared.knot),
+                activation.x.eq(p.scaled),
+                self.o.eq(wide.store(m, "stored", activation.y, plan.result_format)),
+            ]
+            assert p.depth + interpolator.LATENCY == _LATENCY
+        return m
+
+    def _load(self, m: Module, p: Stages) -> None:
+        """Sums and stored elements share one normaliser."""
+        plan, term = self.shared.plan, self.shared.term
+        size, rest = begin_readout(m, "sum", self.i)
+        operand = wide.unpack(m, "operand", self.i.value[:16], plan.src1_format)
+        inside = (self.index >= term.low) & (self.index < term.high)
+        rectified = wide.rectified(m, "rectified", operand, plan.src1_relu)
+        element = choose(m, "element", inside, rectified, Mux(plan.pads_lowest, wide.LOWEST, 0))
+        exponent = element.exponent + (wide.BIAS - wide.INTEGER_EXPONENT)
+        p.next(
+            "u",
+            size=Mux(plan.from_lanes, size, element.significand),
+            sign=Mux(plan.from_lanes, rest.sign, element.sign),
+            exponent=Mux(plan.from_lanes, rest.exponent, exponent)[:8],
+        )
+        p.next("n", x=wide.normalise(m, "u_x", p.sign, p.size, p.exponent))
+
+    def _fold(self, m: Module, p: Stages) -> None:
+        folded = Signal(wide.Wide, name="f_folded", reset_less=True)
+        product = wide.multiply(m, "n_product", folded, p.x)
+        larger = Mux(wide.less(folded, p.x), p.x, folded)
+        combined = Mux(self.shared.plan.ne_op == NeOp.PRODUCT, product, larger)
+        m.d.sync += folded.eq(Mux(p.term.valid, Mux(p.term.first, p.x, combined), folded))
+        p.next("f")
+        p.let(folded=folded)
+
+
+class PostProcessor(wiring.Component):
+    """`vector_width` results a cycle from `sums`, or a tap a cycle from `terms`; latency 17.
+    It takes nothing between `start` and the end of the table, if the task has one."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "plan": In(PostPlan),
+                "channel_scale": In(1),
+                "load_table": In(1),
+                "table": Sink(TableWord, always_ready=True),
+                "sums": Sink(SumRun(config)),
+                "terms": Sink(TermRun(config)),
+                "o": Source(Run(config)),
+                "saturations": Out(5),
+                "unknown_mode": Out(1),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, width = Module(), self._config.vector_width
+        lanes = LaneArray("post_lane", PostLane, width)
+        m.submodules.unit = unit = VectorUnit(lanes, _LATENCY)
+        m.submodules.loader = loader = TableLoader()
+        wiring.connect(m, wiring.flipped(self.table), loader.i)
+        sums, terms, shared = self.sums.payload, self.terms.payload, lanes.shared
+        accepts = wire(m, "accepts", unit.i.ready & ~loader.loading)
+        m.d.comb += [
+            loader.start.eq(self.load_table),
+            unit.tick.eq(loader.knot.valid),
+            unit.i.valid.eq((self.sums.valid | self.terms.valid) & ~loader.loading),
+            self.sums.ready.eq(accepts),
+            self.terms.ready.eq(accepts),
+            *assign(shared, plan=self.plan, settings=loader.settings, knot=loader.knot),
+            *assign(shared.term, valid=unit.i.valid, low=terms.low, high=terms.high),
+            *forward(unit.o, self.o),
+            self.unknown_mode.eq(loader.unknown_mode),
+            self.busy.eq(unit.busy | loader.loading),
+        ]
+        with m.If(self.plan.from_lanes):
+            m.d.comb += [lanes.i.eq(sums.data), shared.term.first.eq(1)]
+            m.d.comb += assign(unit.i.payload, place=sums.place, emits=1)
+        with m.Else():
+            elements = [terms.data.word_select(n, 16) for n in range(width)]
+            m.d.comb += [lanes.i.eq(spread(elements, pitch(Sum))), shared.term.first.eq(terms.first)]
+            m.d.comb += assign(unit.i.payload, place=terms.place, emits=terms.last)
+        m.d.comb += shared.channel_scale.eq(Mux(self.channel_scale, sums.scale, Const(ONE)))
+
+        flags = Cat(_sum(sums.data, n).overflowed for n in range(width))
+        overflowed = Signal(width)
+        m.d.sync += overflowed.eq(Mux(moved(self.sums), flags & low_mask(sums.place.count, width), 0))
+        m.d.comb += self.saturations.eq(sum(overflowed))
+        return m
+
+
+def _sum(bus: Expr, lane: int) -> Expr:
+    return Sum(bus.bit_select(lane * pitch(Sum), Sum.size))

@@ -1,0 +1,186 @@
+"""The loop nest of a convolution: round, turn, work unit, tap."""
+
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import LOGICAL_CORES, Config
+from ane_rtl import loops
+from ane_rtl.layouts import CHANNEL, Tile
+from ane_rtl.logic import Expr, assign, log2, minimum, record, wire
+from ane_rtl.ne.accumulator import BANK_SUMS
+from ane_rtl.ne.steps import Banks, Kind, Patch, Seek, Share, Step, Tap, Unit
+from ane_rtl.ne.taps import TapCounter, input_position
+from ane_rtl.plan import Geometry, WeightPlan
+from ane_rtl.streams import Sink, Source
+
+
+class Schedule(wiring.Component):
+    """Turns each tile into steps for the cores, taps for the window and units for the drain.
+
+    A step a cycle, while all three outputs are ready; their `ready` must not wait for `valid`.
+    A tile is taken when its last step is out. `start` begins a task, and loads its table.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "geometry": In(Geometry),
+                "weights": In(WeightPlan),
+                "start": In(1),
+                "tiles": Sink(Tile),
+                "steps": Source(Step),
+                "taps": Source(Tap),
+                "units": Source(Unit),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, config, weights, tile = Module(), self._config, self.weights, self.tiles.payload
+        m.submodules.counter = counter = TapCounter()
+        m.d.comb += counter.geometry.eq(self.geometry)
+        step, tap = self.steps.payload, self.taps.payload
+        go = wire(m, "go", self.steps.ready & self.taps.ready & self.units.ready)
+
+        # A work unit is as narrow as the tile allows, and as high as the lanes allow.
+        width_log2, dual = Signal(4), Signal()
+        ys = loops.Loop(m, "y", tile.height, wire(m, "unit_height", config.lanes >> width_log2))
+        xs = loops.Loop(m, "x", tile.width, wire(m, "unit_width", Const(1) << width_log2, 9))
+        patch = record(m, "patch", Patch, rows=ys.size(), columns=xs.size(), width_log2=width_log2)
+        y, x, pixels = Signal.like(tile.y), Signal.like(tile.x), Signal.like(step.pixels)
+        first_unit, last_unit = ys.first & xs.first, loops.all_last(ys, xs)
+
+        channel, input_base = Signal(CHANNEL), Signal(CHANNEL)
+        each, in_round, turn = Signal(6), Signal(10), Signal(range(LOGICAL_CORES))
+        share, banks = Signal(Share), Signal(Banks)
+        first_round, palette_loaded = Signal(), Signal()
+        remaining = wire(m, "remaining", self.geometry.channels - channel, CHANNEL)
+        one_turn = weights.cores_log2 <= log2(config.cores)
+
+        # With unicast, each tap is repeated for every channel of the turn, on its own input.
+        unicast = self.geometry.own_channels
+        members = loops.Loop(m, "member", Mux(unicast, share.total, 1))
+        within_core = loops.Loop(m, "within_core", share.each)
+        core, input_offset = Signal(range(LOGICAL_CORES)), Signal(CHANNEL)
+        turn_inputs = Signal(CHANNEL)
+        second, earlier_useful = Signal(), Signal()
+
+        m.d.comb += [
+            *assign(step, turn=turn, share=share, banks=banks, core=core, last_unit=last_unit),
+            *assign(tap, group=tile.group, channel=input_base + input_offset + counter.channel),
+            tap.y.eq(input_position(self.geometry.y, y, counter.row)),
+            tap.x.eq(input_position(self.geometry.x, x, counter.column)),
+            *assign(tap.tag, ones=1, first=1, last=1),
+            *assign(self.units.payload, group=tile.group, channel=channel, y=y, x=x),
+            *assign(self.units.payload, patch=patch, share=share, banks=banks),
+        ]
+
+        def state(name: str, then: str, kind: Kind, when: Expr = 1, **fields: Expr) -> None:
+            """A state that sends one step, or none."""
+            with m.State(name):
+                m.d.comb += assign(step, kind=kind, **fields)
+                with m.If(go):
+                    m.d.comb += self.steps.valid.eq(when)
+                    if kind in (Kind.BIAS, Kind.SUM_BIAS):
+                        m.d.comb += self.taps.valid.eq(when)
+                    m.next = then
+
+        new_group = (tile.y == 0) & (tile.x == 0)
+        group_start = Mux(tile.group == 0, Seek.FIRST_GROUP, Seek.NEXT_GROUP)
+        round_start = Mux(first_round, Mux(new_group, group_start, Seek.SAME_GROUP), Seek.NEXT_ROUND)
+        core0 = Share.const({"each": 1, "total": 1})
+
+        with m.FSM() as fsm:
+            with m.State("idle"):
+                with m.If(self.start):
+                    m.d.sync += [palette_loaded.eq(0), turn.eq(0)]
+                    with m.If(weights.has_table):
+                        m.next = "find_table"
+                with m.Elif(self.tiles.valid):
+                    wider = Cat(tile.width > 1 << n for n in range(log2(config.lanes)))
+                    m.d.sync += [width_log2.eq(sum(wider)), first_round.eq(1)]
+                    m.d.sync += [channel.eq(0), input_base.eq(0)]
+                    m.next = "round"
+            state("find_table", "table", Kind.SEEK, seek=Seek.TABLE, share=core0)
+            state("table", "idle", Kind.TABLE, share=core0)
+
+            with m.State("round"):
+                evenly = ((remaining - 1)[:CHANNEL] >> weights.cores_log2) + 1
+                m.d.sync += each.eq(minimum(evenly, Const(1) << weights.round_log2))
+                if config.dual_weights:
+                    plain = ~(weights.sparse | weights.palette | weights.paired | unicast)
+                    m.d.sync += dual.eq(plain & (tile.height << width_log2 <= config.lanes // 2))
+                m.next = "deal"
+            with m.State("deal"):
+                m.d.sync += [in_round.eq(minimum(remaining, each << weights.cores_log2)), turn.eq(0)]
+                m.next = "turn"
+            with m.State("turn"):
+                m.d.sync += assign(share, each=each, total=minimum(in_round, each * config.cores))
+                m.d.sync += palette_loaded.eq(one_turn)
+                with m.If(weights.palette & ~palette_loaded):
+                    m.next = "find_palette"
+                with m.Else():
+                    m.next = "unit"
+            state("find_palette", "palette", Kind.SEEK, seek=Seek.PALETTE)
+            state("palette", "unit", Kind.PALETTE)
+
+            with m.State("unit"):
+                both = each << weights.phases_log2 > BANK_SUMS << dual
+                m.d.sync += assign(banks, bank=~banks.bank & ~both, both=both, dual=dual)
+                m.d.sync += [y.eq(tile.y + ys.index), x.eq(tile.x + xs.index)]
+                m.d.sync += pixels.eq(patch.rows * patch.columns)
+                m.next = "seek"
+            state("seek", "bias", Kind.SEEK, seek=Mux(first_unit, round_start, Seek.SAME_ROUND))
+            state("bias", "scale", Kind.BIAS)
+            state("scale", "count", Kind.SCALE, when=weights.channel_scale)
+            state("count", "taps", Kind.COUNT, when=weights.sparse)
+            with m.State("taps"):
+                opens_pair = weights.paired & ~second & ~counter.last
+                useful = counter.useful + (second & earlier_useful)
+                m.d.comb += [
+                    *assign(step, kind=Kind.TAP, one_core=unicast, paired=second),
+                    *assign(step, last_tap=counter.last, pixels=pixels * useful),
+                    *assign(tap.tag, ones=0, extra=second, first=~second, last=~opens_pair),
+                    tap.patch.eq(patch),
+                ]
+                with m.If(go):
+                    m.d.comb += [self.taps.valid.eq(1), self.steps.valid.eq(~opens_pair)]
+                    m.d.sync += [second.eq(opens_pair), earlier_useful.eq(counter.useful)]
+                    members.step()
+                    within_core.step()
+                    following = input_offset + self.geometry.fan_in
+                    m.d.sync += [core.eq(core + within_core.last), input_offset.eq(following)]
+                    with m.If(members.last):
+                        m.d.sync += [core.eq(0), within_core.index.eq(0), input_offset.eq(0)]
+                        m.d.sync += turn_inputs.eq(Mux(unicast, following, 0))
+                        m.d.comb += counter.next.eq(1)
+                        with m.If(counter.last):
+                            m.next = "sum_bias"
+            state("sum_bias", "finish", Kind.SUM_BIAS, when=weights.sum_bias != 0)
+            with m.State("finish"), m.If(go):
+                m.d.comb += [step.kind.eq(Kind.FINISH), self.steps.valid.eq(1)]
+                m.d.comb += self.units.valid.eq(1)
+                loops.advance(m, ys, xs)
+                m.next = "unit"
+                with m.If(last_unit):
+                    m.next = "next_turn"
+
+            with m.State("next_turn"):
+                m.d.sync += [
+                    channel.eq(channel + share.total),
+                    input_base.eq(input_base + turn_inputs),
+                    in_round.eq(in_round - share.total),
+                    turn.eq(turn + 1),
+                ]
+                with m.If(in_round != share.total):
+                    m.next = "turn"
+                with m.Elif(remaining != share.total):
+                    m.d.sync += first_round.eq(0)
+                    m.next = "round"
+                with m.Else():
+                    m.d.comb += self.tiles.ready.eq(1)
+                    m.next = "idle"
+        m.d.comb += self.busy.eq(~fsm.ongoing("idle"))
+        return m

@@ -1,0 +1,83 @@
+"""Takes a table record from the kernel stream, and prepares it for the interpolators."""
+
+from amaranth import Module, Mux, Signal, signed
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch import table
+from ane_arch.table import Control, TableMode
+from ane_rtl import wide
+from ane_rtl.logic import any_of, assign, maximum, minimum, one_of, wire
+from ane_rtl.pipeline import pipeline
+from ane_rtl.streams import Sink
+from ane_rtl.wide import Wide
+
+TableWord = data.StructLayout({"present": 1, "index": range(table.WORDS), "raw": 16, "last": 1})
+"""`last` ends the load, even one that a fault cut short."""
+
+_VALUES = {
+    "low_limit": table.LOW_LIMIT,
+    "high_limit": table.HIGH_LIMIT,
+    "low_output": table.LOW_OUTPUT,
+    "high_output": table.HIGH_OUTPUT,
+    "low_slope": table.LOW_SLOPE,
+    "low_intercept": table.LOW_INTERCEPT,
+    "high_slope": table.HIGH_SLOPE,
+    "high_intercept": table.HIGH_INTERCEPT,
+}
+Settings = data.StructLayout(
+    {
+        **dict.fromkeys(_VALUES, Wide),
+        "resolution": signed(9),
+        **{name: field.width for name, field in Control.fields.items()},
+    }
+)
+Knot = data.StructLayout({"valid": 1, "index": range(table.SEGMENTS + 1), "value": Wide, "rise": Wide})
+"""`rise` is from the knot before."""
+
+
+class TableLoader(wiring.Component):
+    """A word a cycle, in order; latency 3. `loading` lasts from `start` until all is in place.
+    `unknown_mode` pulses if the record names no mode that exists."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            {
+                "start": In(1),
+                "i": Sink(TableWord, always_ready=True),
+                "settings": Out(Settings),
+                "knot": Out(Knot),
+                "loading": Out(1),
+                "unknown_mode": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, word, settings = Module(), self.i.payload, self.settings
+        previous, awaited = Signal(Wide), Signal()
+        arrives = wire(m, "arrives", self.i.valid & word.present)
+        with pipeline(m, self.loading, valid=arrives, index=word.index, raw=word.raw) as p:
+            p.next("v", value=wide.from_half(m, "value", word.raw))
+            with m.If(p.valid):
+                m.d.sync += previous.eq(p.value)
+                with m.Switch(p.index):
+                    for name, index in _VALUES.items():
+                        with m.Case(index):
+                            m.d.sync += settings[name].eq(p.value)
+                    with m.Case(table.RESOLUTION):
+                        limited = maximum(minimum(p.raw.as_signed(), 255), -255)
+                        m.d.sync += settings.resolution.eq(limited)
+                    with m.Case(table.CONTROL):
+                        for name, field in Control.fields.items():
+                            m.d.sync += settings[name].eq(p.raw[field.low : field.high + 1])
+                        mode = p.raw.bit_select(Control.mode.low, Control.mode.width)
+                        m.d.comb += self.unknown_mode.eq(~one_of(mode, TableMode))
+            negated = wide.with_sign(m, "v_negated", previous, ~previous.sign)
+            p.next("a", sum=wide.begin_add(m, "v_sum", p.value, negated))
+            p.next("k", rise=wide.finish_add(m, "a_rise", p.sum))
+            is_knot = (p.index >= table.KNOTS.start) & (p.index < table.KNOTS.stop)
+            m.d.comb += assign(self.knot, value=p.value, rise=p.rise)
+            m.d.comb += assign(self.knot, valid=p.valid & is_knot, index=p.index - table.KNOTS.start)
+            m.d.comb += self.loading.eq(awaited | any_of(p.occupied))
+        m.d.sync += awaited.eq(Mux(self.i.valid & word.last, 0, awaited | self.start))
+        return m

@@ -1,0 +1,1 @@
+"""The planar engine: elementwise operations and reductions."""

@@ -1,0 +1,56 @@
+"""An array of pipelined lanes behind a pair of streams."""
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_rtl.lane_array import LaneArray
+from ane_rtl.layouts import Place
+from ane_rtl.logic import wire
+from ane_rtl.streams import Fifo, Sink, Source, moved
+
+
+class VectorUnit(wiring.Component):
+    """Carries each run's place alongside lanes of `latency` stages. The owner drives the lanes'
+    inputs in the cycle in which `i` moves; a run without `emits` gives no output.
+
+    Latency `latency` + 2, a run a cycle. Back-pressure freezes the lanes, and `i.ready` does not
+    depend on `o.ready`. `tick` clocks the lanes while they are empty.
+    """
+
+    def __init__(self, lanes: LaneArray, latency: int) -> None:
+        self._lanes, self._latency = lanes, latency
+        self._result = data.StructLayout({"data": len(lanes.o), "place": Place})
+        super().__init__(
+            {
+                "i": Sink(data.StructLayout({"place": Place, "emits": 1})),
+                "o": Source(self._result),
+                "tick": In(1),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.lanes = lanes = self._lanes
+        m.submodules.places = places = Fifo(Place, 1 << (self._latency + 1).bit_length())
+        m.submodules.results = results = Fifo(self._result, 2)
+
+        emitting = Signal(self._latency + 1)
+        entering = wire(m, "entering", moved(self.i) & self.i.payload.emits)
+        with m.If(results.i.ready):
+            m.d.sync += emitting.eq(Cat(entering, emitting))
+        m.d.comb += [
+            self.i.ready.eq(results.i.ready),
+            lanes.step.eq(results.i.ready & (self.i.valid | emitting.any() | self.tick)),
+            lanes.capture.eq(results.i.ready & emitting[-2]),
+            places.i.valid.eq(entering),
+            places.i.payload.eq(self.i.payload.place),
+            places.o.ready.eq(moved(results.i)),
+            results.i.valid.eq(emitting[-1]),
+            results.i.payload.data.eq(lanes.o),
+            results.i.payload.place.eq(places.o.payload),
+            self.busy.eq(emitting.any() | results.o.valid),
+        ]
+        wiring.connect(m, results.o, wiring.flipped(self.o))
+        return m
