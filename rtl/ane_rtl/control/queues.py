@@ -49,7 +49,7 @@ class Queues(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         locked, armed = Signal(2 * QUEUES), Signal(2 * QUEUES)
-        network_ids = Array(Signal(8, name=f"network_id{n}") for n in range(2 * QUEUES))
+        network_ids = Signal(8 * 2 * QUEUES)
         m.submodules.words = words = Memory(shape=32, depth=QUEUES * _WORDS, init=[])
         m.submodules.launches = launches = Memory(shape=Launch, depth=2 * QUEUES, init=[])
         self._serve_host(m, words, locked, armed, network_ids)
@@ -68,7 +68,7 @@ class Queues(wiring.Component):
             self.launch.eq(fetch.data),
             bar.addr.eq(self.current.queue * _WORDS + first_bar + self.bar_index),
             self.bar.eq(bar.data),
-            self.network_id.eq(network_ids[self.current.as_value()]),
+            self.network_id.eq(network_ids.word_select(Cat(self.current), 8)),
         ]
         with m.If(store.en):
             m.d.sync += [locked.bit_select(Cat(slot), 1).eq(1), armed.bit_select(Cat(slot), 1).eq(0)]
@@ -85,7 +85,9 @@ class Queues(wiring.Component):
     ) -> None:
         bus = self.bus
         within = wire(m, "within", bus.address - QUEUE_BASE)
-        queue, offset, hit = Signal(range(QUEUES)), Signal(range(QUEUE_STRIDE)), Signal()
+        queue = Signal(range(QUEUES))
+        offset = Signal(range(QUEUE_STRIDE))
+        hit = Signal()
         m.d.sync += [
             hit.eq((within >= 0) & (within < QUEUES * QUEUE_STRIDE)),
             queue.eq(sum(within >= n * QUEUE_STRIDE for n in range(1, QUEUES))),
@@ -112,7 +114,7 @@ class Queues(wiring.Component):
                 slot = Cat(n, queue)
                 free = ~locked.bit_select(slot, 1)
                 register(arm, armed.bit_select(slot, 1), free)
-                register(network_id, network_ids[slot], free)
+                register(network_id, network_ids.word_select(slot, 8), free)
                 is_bar = (offset >= bars.address) & (offset < bars.address + 4 * BARS)
                 in_ram = any_of([is_bar, offset == size.address, offset == address.address])
                 with m.If(in_ram):

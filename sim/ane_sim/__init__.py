@@ -1,0 +1,1 @@
+"""Simulation of the RTL under Verilator, and the driver that talks to it."""

@@ -1,0 +1,159 @@
+"""The host's side: the register sequence of the Linux driver (eiln/ane, ane/src/ane_tm.c)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from ane_arch import host
+from ane_arch.faults import Fault, FaultCode
+from ane_arch.fields import Field
+from ane_arch.host import Debug, Manager, Queue, queue_address
+from ane_arch.memory import DeviceMemory, Job, Outcome
+
+PRIORITIES = (1, 2, 3, 4, 5, 6, 0x1E, 0x1F)
+QUEUE = 4
+"""The only one that the Linux driver uses."""
+
+_LINE_STRIDE = Manager.line1_events.address - Manager.events.address
+_LONGEST_PAUSE = 4096
+_ABORT_CYCLES = 10_000_000
+
+
+class BusError(RuntimeError):
+    """The engine refused a register access, or misbehaved on a bus."""
+
+
+class Bus(Protocol):
+    """What a harness gives the driver."""
+
+    def attach(self, memory: DeviceMemory) -> None:
+        """Make these buffers, and no others, the engine's DRAM."""
+
+    def read(self, address: int) -> int: ...
+
+    def write(self, address: int, value: int) -> None: ...
+
+    def wait(self, cycles: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Event:
+    network_id: int
+    queue: int
+    slot: int
+    fault: Fault | None
+
+
+class Driver:
+    """`enable`, `enqueue`, `push`, `wait` and `collect` make the Linux driver's accesses, in its
+    order. `run` adds reads of the counters around them."""
+
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+        self.enable()
+
+    def enable(self) -> None:
+        self._set_bits(Manager.enable)
+        for queue, priority in enumerate(PRIORITIES):
+            self.bus.write(queue_address(queue, Queue.priority), priority)
+        self.bus.write(Manager.irq_enable.address, Manager.irq_enable.place(1))
+        self.bus.write(Manager.irq_enable2.address, 6)
+
+    def run(
+        self,
+        memory: DeviceMemory,
+        job: Job,
+        *,
+        cycle_limit: int | None = None,
+        progress: Callable[[int], None] | None = None,
+    ) -> Outcome:
+        """A job that is still running after about `cycle_limit` cycles is aborted."""
+        self.bus.attach(memory)
+        before = self.counters()
+        self.enqueue(job)
+        self.push(job)
+        if not self.wait(cycle_limit, progress):
+            self.abort()
+        events = self.collect()
+        if len(events) != 1:
+            raise BusError(f"one job gave {len(events)} events")
+        wrap = 1 << host.COUNTER_BITS
+        counted = {name: (value - before[name]) % wrap for name, value in self.counters().items()}
+        return Outcome(events[0].fault, counted)
+
+    def enqueue(self, job: Job, queue: int = QUEUE, slot: int = 1) -> None:
+        def address(name: str) -> int:
+            return queue_address(queue, Queue.fields[f"{name}{slot}"])
+
+        self.bus.write(queue_address(queue, Queue.status), 1)
+        for n, bar in enumerate(job.bars):
+            self.bus.write(address("bars") + 4 * n, bar)
+        self.bus.write(address("size"), Manager.words_minus_1.place(job.first_bytes // 4 - 1))
+        self.bus.write(address("address"), job.first_address)
+        self.bus.write(address("armed"), Queue.network_id1.place(job.network_id) | 1)
+
+    def push(self, job: Job, queue: int = QUEUE, slot: int = 1) -> None:
+        def read_back(name: str) -> int:
+            return self.bus.read(queue_address(queue, Queue.fields[f"{name}{slot}"]))
+
+        self.bus.write(Manager.address.address, read_back("address"))
+        self.bus.write(Manager.task_count.address, read_back("size") | job.task_count)
+        doorbell = PRIORITIES[queue] | Manager.push_queue.place(queue)
+        self.bus.write(Manager.push_queue.address, doorbell)
+
+    def wait(
+        self, cycle_limit: int | None = None, progress: Callable[[int], None] | None = None
+    ) -> bool:
+        """Poll until the engine is idle. False if it is not, after `cycle_limit` cycles."""
+        waited = 0
+        while not self.field(Manager.idle):
+            if cycle_limit is not None and waited >= cycle_limit:
+                return False
+            pause = min(64 + waited // 16, _LONGEST_PAUSE)
+            self.bus.wait(pause)
+            waited += pause
+            if progress:
+                progress(waited)
+        return True
+
+    def collect(self, queue: int = QUEUE) -> list[Event]:
+        events = self._drain(0)
+        self._set_bits(Manager.irq_acknowledge)
+        events += self._drain(1)
+        self.bus.write(queue_address(queue, Queue.status), 0)
+        return events
+
+    def abort(self) -> None:
+        self.bus.write(Manager.abort.address, 1)
+        if not self.wait(_ABORT_CYCLES):
+            raise BusError("the engine did not become idle after an abort")
+
+    def field(self, field: Field) -> int:
+        return field.extract(self.bus.read(field.address))
+
+    def counters(self) -> dict[str, int]:
+        addresses = {name: host.counter_address(name) for name in host.COUNTERS}
+        return {n: self.bus.read(a) | self.bus.read(a + 4) << 32 for n, a in addresses.items()}
+
+    def read_l2(self, start: int, length: int) -> bytes:
+        return self._read_window(Debug.l2.address + start, length)
+
+    def read_kmem(self, core: int, start: int, length: int) -> bytes:
+        self.bus.write(Debug.kmem_select.address, core)
+        return self._read_window(Debug.kmem.address + start, length)
+
+    def _read_window(self, address: int, length: int) -> bytes:
+        words = (self.bus.read(at) for at in range(address & ~3, address + length, 4))
+        return b"".join(word.to_bytes(4, "little") for word in words)[address % 4 :][:length]
+
+    def _set_bits(self, field: Field) -> None:
+        self.bus.write(field.address, self.bus.read(field.address) | field.place(field.limit))
+
+    def _drain(self, line: int) -> list[Event]:
+        events, offset = [], line * _LINE_STRIDE
+        while self.bus.read(Manager.events.address + offset):
+            group = range(Manager.event_count.address, Manager.event_pop.address + 4, 4)
+            seen = Manager({address: self.bus.read(address + offset) for address in group})
+            fault = Fault(FaultCode(seen.event_fault), seen.event_task) if seen.event_fault else None
+            events.append(Event(seen.event_network_id, seen.event_queue, seen.event_slot + 1, fault))
+        return events
