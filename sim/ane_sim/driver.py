@@ -154,6 +154,10 @@ class Driver:
         while self.bus.read(Manager.events.address + offset):
             group = range(Manager.event_count.address, Manager.event_pop.address + 4, 4)
             seen = Manager({address: self.bus.read(address + offset) for address in group})
-            fault = Fault(FaultCode(seen.event_fault), seen.event_task) if seen.event_fault else None
-            events.append(Event(seen.event_network_id, seen.event_queue, seen.event_slot + 1, fault))
+            fault = (
+                Fault(FaultCode(seen.event_fault), seen.event_task) if seen.event_fault else None
+            )
+            events.append(
+                Event(seen.event_network_id, seen.event_queue, seen.event_slot + 1, fault)
+            )
         return events

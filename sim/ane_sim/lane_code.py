@@ -12,9 +12,12 @@ from ane_sim.netlist import Bit, Cell, Netlist
 _WORD = 32
 _OPERATORS = {"$add": "+", "$sub": "-", "$mul": "*", "$and": "&", "$or": "|", "$xor": "^"}
 _COMPARISONS = {
-    **{"$eq": "equal({a}, {b})", "$ne": "equal({a}, {b}) ^ 1u"},
-    **{"$lt": "{less}({a}, {b})", "$ge": "{less}({a}, {b}) ^ 1u"},
-    **{"$gt": "{less}({b}, {a})", "$le": "{less}({b}, {a}) ^ 1u"},
+    "$eq": "equal({a}, {b})",
+    "$ne": "equal({a}, {b}) ^ 1u",
+    "$lt": "{less}({a}, {b})",
+    "$ge": "{less}({a}, {b}) ^ 1u",
+    "$gt": "{less}({b}, {a})",
+    "$le": "{less}({b}, {a}) ^ 1u",
 }
 
 
@@ -73,10 +76,8 @@ class LaneCode:
     def _capture(self) -> str:
         self._begin()
         bits = self._netlist.ports["o"]
-        stores = [
-            f"store<OUT_PITCH, {n // _WORD}>(o, b - first, {self._value(bits[n : n + _WORD], True)});"
-            for n in range(0, len(bits), _WORD)
-        ]
+        words = [self._value(bits[n : n + _WORD], True) for n in range(0, len(bits), _WORD)]
+        stores = [f"store<OUT_PITCH, {n}>(o, b - first, {word});" for n, word in enumerate(words)]
         return self._body("unsigned b = first; b < first + VISIBLE / WIDTH", stores)
 
     def _step(self) -> str:
@@ -84,7 +85,11 @@ class LaneCode:
         updates: dict[bool, list[str]] = {False: [], True: []}
         for name, port in self._writes.items():
             varies, pins = port in self._varying, port.inputs
-            if any(self._drivers[bit][0].source in self._varying for bit in pins["ADDR"] + pins["EN"] if bit in self._drivers):
+            if any(
+                self._drivers[bit][0].source in self._varying
+                for bit in pins["ADDR"] + pins["EN"]
+                if bit in self._drivers
+            ):
                 raise NotImplementedError("lanes must all write a memory at the same address")
             # A write that is not enabled goes to a spare row.
             enable, address = self._value(pins["EN"][:1], False), self._value(pins["ADDR"], False)

@@ -107,7 +107,9 @@ class NativeEngine:
         self._memory = memory
         self._call("unmap_all")
         for buffer in memory.buffers:
-            self._call("map", buffer.address, buffer.data.size, buffer.data.ctypes.data, buffer.writable)
+            self._call(
+                "map", buffer.address, buffer.data.size, buffer.data.ctypes.data, buffer.writable
+            )
 
     def read(self, address: int) -> int:
         value = c_uint32()

@@ -1,0 +1,30 @@
+"""An open, synthesisable model of Apple's M1 Neural Engine."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ane_arch.config import Config
+    from ane_arch.errors import InputError, ToolError
+    from openane.api import Program, Result, load
+    from openane.errors import EngineFault, Mismatch
+
+__all__ = [
+    "Config",
+    "EngineFault",
+    "InputError",
+    "Mismatch",
+    "Program",
+    "Result",
+    "ToolError",
+    "load",
+]
+
+_HOMES = ("ane_arch.errors", "ane_arch.config", "openane.errors", "openane.api")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `openane --help` does not wait for NumPy."""
+    if name not in __all__:
+        raise AttributeError(f"module 'openane' has no attribute {name!r}")
+    return next(vars(module)[name] for module in map(import_module, _HOMES) if name in vars(module))

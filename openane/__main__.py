@@ -1,0 +1,5 @@
+import sys
+
+from openane.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Experiments that were recorded on real chips, as programs for this engine."""
