@@ -190,4 +190,4 @@ def _pack_sparse(values: NDArray[Any], present: NDArray[np.bool_], bits: int) ->
     body = _bit_rows(chosen.ravel(), bits).reshape(len(masks), 8 * bits)
     rows = np.packbits(np.hstack([masks, body]), axis=1, bitorder="little")
     lengths = 1 + (masks.sum(axis=1, keepdims=True) * bits + 7) // 8
-    return rows[np.arange(rows.shape[1]) < lengths].tobytes()
+    return bytes(rows[np.arange(rows.shape[1]) < lengths])

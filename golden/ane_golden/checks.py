@@ -153,4 +153,6 @@ def _l2_area(task: Task, source: Tensor) -> tuple[Tensor, Layout, tensors.Shape]
 
 
 def _is_odd(tensor: Tensor, layout: Layout, bar: int = 0) -> bool:
-    return bool((bar | layout.base | layout.group | layout.channel | layout.row) % tensor.format.size)
+    return bool(
+        (bar | layout.base | layout.group | layout.channel | layout.row) % tensor.format.size
+    )

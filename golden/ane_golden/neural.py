@@ -41,7 +41,7 @@ def _by_distinct_value(streams: Streams, y: Floats) -> Floats:
     values = (np.flatnonzero(used).astype(np.uint32) << np.uint32(12)).view(np.float32)
     results = np.zeros(len(used))
     results[used] = lut.apply(streams.table, values.astype(np.float64))
-    return results[codes]
+    return results.take(codes)
 
 
 def _pad(task: Task, x: Floats) -> Floats:

@@ -46,7 +46,7 @@ def read_streams(task: Task, memory: DeviceMemory, base: int) -> Streams:
     found = Streams()
     if task.task_type != TaskType.NE:
         return found
-    dealt = defaultdict(list, {0: []})
+    dealt: dict[int, list[range]] = defaultdict(list, {0: []})
     for core, channels in kernel.shares(task) if kernel.uses_lanes(task) else ():
         dealt[core].append(channels)
     for core, rounds in dealt.items():
@@ -126,7 +126,7 @@ class _Lane:
             return raw.view(Format(self.task.weight_format).dtype)
         bits = self.task.palette_bits
         indices = raw[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
-        return self.palette[indices.ravel()]
+        return self.palette.take(indices.ravel())
 
     def sparse(self, slots: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         end = int.from_bytes(self.take(kernel.COUNT_BYTES).tobytes(), "little") + self.at

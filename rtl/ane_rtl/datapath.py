@@ -152,7 +152,10 @@ class Datapath(wiring.Component):
         m.d.comb += array.fetched.payload.eq(answer)
         with m.If(self.plan.flow.uses_lanes):
             m.d.comb += forward(tiler.tiles, array.tiles) + forward(array.fetches, fetches.i)
-            m.d.comb += [array.fetched.valid.eq(fetcher.o.valid), fetcher.o.ready.eq(array.fetched.ready)]
+            m.d.comb += [
+                array.fetched.valid.eq(fetcher.o.valid),
+                fetcher.o.ready.eq(array.fetched.ready),
+            ]
         with m.Else():
             m.d.comb += forward(tiler.tiles, walker.tiles) + forward(walker.o, fetches.i)
             m.d.comb += [terms.valid.eq(fetcher.o.valid), fetcher.o.ready.eq(terms.ready)]
@@ -181,6 +184,8 @@ class Datapath(wiring.Component):
             m.d.comb += forward(terms, planar.i)
             with m.If(flow.chained):
                 m.d.comb += forward(planar.o, post.terms) + forward(post.o, results)
-                m.d.comb += assign(post.terms.payload, high=self._config.vector_width, first=1, last=1)
+                m.d.comb += assign(
+                    post.terms.payload, high=self._config.vector_width, first=1, last=1
+                )
             with m.Else():
                 m.d.comb += forward(planar.o, results)

@@ -65,7 +65,9 @@ class Placed(wiring.Component):
         super().__init__(signature)
 
     def elaborate(self, platform: object) -> Instance:
-        pins = [("i" if is_input else "o", n, value) for n, (value, is_input) in ports(self).items()]
+        pins = [
+            ("i" if is_input else "o", n, value) for n, (value, is_input) in ports(self).items()
+        ]
         return Instance(self._module, *pins, i_clk=ClockSignal(), i_rst=Const(0))
 
 

@@ -106,11 +106,14 @@ def pack(m: Module, name: str, sign: Expr, bits: Expr, exponent: Expr) -> Expr:
 
 def normalise(m: Module, name: str, sign: Expr, integer: Expr, exponent: Expr) -> Expr:
     """`integer` * 2 ** (`exponent` - BIAS), rounded."""
-    width, zeros = len(integer), []
+    width = len(integer)
+    zeros: list[Expr] = []
     for level in reversed(range((width - 1).bit_length())):
         places = 1 << level
         empty = wire(m, f"{name}_empty{places}", integer[-places:] == 0)
-        integer = wire(m, f"{name}_by{places}", Mux(empty, integer.shift_left(places)[:width], integer))
+        integer = wire(
+            m, f"{name}_by{places}", Mux(empty, integer.shift_left(places)[:width], integer)
+        )
         zeros.insert(0, empty)
     bits = integer.shift_left(12 - width)
     return pack(m, name, sign, bits, exponent + (width - 1) - Cat(zeros))

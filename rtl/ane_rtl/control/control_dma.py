@@ -108,7 +108,10 @@ class ControlDma(wiring.Component):
                 with m.If(self.loaded.ready & (loaded.last | loaded.fault.any())):
                     m.next = "idle"
                 with m.Elif(self.loaded.ready):
-                    m.d.sync += [address.eq(self.base + (next_offset & -4)), task_counter.eq(task_counter + 1)]
+                    m.d.sync += [
+                        address.eq(self.base + (next_offset & -4)),
+                        task_counter.eq(task_counter + 1),
+                    ]
                     m.d.sync += words_minus_1.eq(next_minus_1)
                     m.next = "begin"
         return m

@@ -105,7 +105,9 @@ class JobRunner(wiring.Component):
                     is_consumer = started != 0
                     with m.If(own_fault.any()):
                         end(own_fault, done + is_consumer)
-                    with m.Elif(Mux(is_consumer, ~planner.can_follow, task.src1_route == Route.CHAIN)):
+                    with m.Elif(
+                        Mux(is_consumer, ~planner.can_follow, task.src1_route == Route.CHAIN)
+                    ):
                         end(FaultCode.BROKEN_CHAIN, done)
                     with m.Elif((task.result_route == Route.CHAIN) & loaded.last):
                         end(FaultCode.BROKEN_CHAIN, done)
@@ -114,7 +116,10 @@ class JobRunner(wiring.Component):
             with m.State("take"), unless_over():
                 m.d.comb += [planner.adopt.eq(started == 0), planner.append.eq(started != 0)]
                 m.d.comb += control.loaded.ready.eq(1)
-                m.d.sync += [started.eq(started + 1), self.start.eq(task.result_route != Route.CHAIN)]
+                m.d.sync += [
+                    started.eq(started + 1),
+                    self.start.eq(task.result_route != Route.CHAIN),
+                ]
                 m.next = "check"
                 with m.If(loaded.last):
                     m.next = "last_task"

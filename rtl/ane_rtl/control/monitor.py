@@ -25,7 +25,10 @@ class Counters(wiring.Component):
         counters = {}
         for name in COUNTERS:
             step, counters[name] = Signal(16, name=f"{name}_step"), Signal(COUNTER_BITS, name=name)
-            m.d.sync += [step.eq(getattr(self.events, name)), counters[name].eq(counters[name] + step)]
+            m.d.sync += [
+                step.eq(getattr(self.events, name)),
+                counters[name].eq(counters[name] + step),
+            ]
         with m.Switch(bus.address):
             for name, counter in counters.items():
                 for n, word in enumerate((counter[:32], counter[32:])):

@@ -45,7 +45,9 @@ class Planner(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, task, clock = Module(), self.task, Signal(5)
         self._traits = traits = Traits(m, task)
-        self._bars = {name: Signal(32, name=f"{name}_base") for name in ("src1", "src2", "result", "kernel")}
+        self._bars = {
+            name: Signal(32, name=f"{name}_base") for name in ("src1", "src2", "result", "kernel")
+        }
         for n, (name, bar) in enumerate(self._bars.items()):
             with m.If(clock == n + 1):
                 m.d.comb += self.bar_index.eq(getattr(task, f"{name}_bar"))
@@ -135,14 +137,18 @@ class Planner(wiring.Component):
         m.d.sync += [
             *self._copy(parts.post, plan.POST_REGISTERS),
             parts.post.from_lanes.eq(traits.uses_lanes),
-            parts.post.pads_lowest.eq((task.ne_op == NeOp.MAXIMUM) & (task.padding == Padding.LOWEST)),
+            parts.post.pads_lowest.eq(
+                (task.ne_op == NeOp.MAXIMUM) & (task.padding == Padding.LOWEST)
+            ),
             *self._copy(parts.weights, plan.WEIGHT_REGISTERS),
             *assign(
                 parts.weights,
                 stored=traits.reads_weights,
                 sparse=sparse,
                 palette=palette & self._config.palettes,
-                value_bits=Mux(~traits.reads_weights | (sparse & task.sparse_binary), 0, stored_bits),
+                value_bits=Mux(
+                    ~traits.reads_weights | (sparse & task.sparse_binary), 0, stored_bits
+                ),
                 integer=integer,
                 paired=integer & ~task.sparse & ~task.unicast,
                 has_table=task.activation == Activation.TABLE,
@@ -162,8 +168,12 @@ class Planner(wiring.Component):
         whole = Task.in_width.limit
         height = Mux(self.append, tiling.height, whole)
         width = Mux(self.append, tiling.width, whole)
-        fetchable = minimum(fetch_limit(config, task.src1_format, traits.x.strided), config.vector_width)
-        run_limit = Mux(self.append, tiling.run_limit, Mux(traits.uses_lanes, config.vector_width, fetchable))
+        fetchable = minimum(
+            fetch_limit(config, task.src1_format, traits.x.strided), config.vector_width
+        )
+        run_limit = Mux(
+            self.append, tiling.run_limit, Mux(traits.uses_lanes, config.vector_width, fetchable)
+        )
         for source in (traits.first, traits.second):
             name, staged = source.name, source.goes(Route.DRAM)
             columns = traits.staged_columns[name]
@@ -173,7 +183,9 @@ class Planner(wiring.Component):
             rounded = Mux(fitting > config.lanes, fitting & -config.lanes, fitting)
             is_cut = staged & (columns < source.width)
             width = wire(m, f"{name}_tile_width", Mux(is_cut, minimum(width, rounded), width), SIZE)
-            height = wire(m, f"{name}_tile_height", Mux(staged, minimum(height, task.tile_height), height))
+            height = wire(
+                m, f"{name}_tile_height", Mux(staged, minimum(height, task.tile_height), height)
+            )
             scattered = source.present & source.transposed & ~traits.broadcast(name, "x")
             run_limit = Mux(scattered, 1, run_limit)
         with m.If(self.adopt | self.append):
@@ -185,7 +197,9 @@ class Planner(wiring.Component):
         task, traits, first, parts = self.task, self._traits, self._traits.first, self.plan
         sent = Cat(task.groups, traits.result.channels, traits.result.height, traits.result.width)
         taken = Cat(task.groups, first.channels, first.height, first.width)
-        channelwise = ~traits.uses_lanes & (traits.fan_in == 1) & (task.in_channels == traits.out_channels)
+        channelwise = (
+            ~traits.uses_lanes & (traits.fan_in == 1) & (task.in_channels == traits.out_channels)
+        )
         was_sent, was_channelwise = Signal.like(sent), Signal()
         with m.If(self.adopt):
             m.d.sync += [was_sent.eq(sent), was_channelwise.eq(channelwise)]

@@ -71,13 +71,18 @@ class Queues(wiring.Component):
             self.network_id.eq(network_ids.word_select(Cat(self.current), 8)),
         ]
         with m.If(store.en):
-            m.d.sync += [locked.bit_select(Cat(slot), 1).eq(1), armed.bit_select(Cat(slot), 1).eq(0)]
+            m.d.sync += [
+                locked.bit_select(Cat(slot), 1).eq(1),
+                armed.bit_select(Cat(slot), 1).eq(0),
+            ]
             m.d.sync += older.bit_select(push.queue, 1).eq(~slot.slot)
         with m.If(self.release):
             m.d.sync += locked.bit_select(Cat(self.current), 1).eq(0)
         for n, standing in enumerate(self.standings):
             pair = locked.word_select(n, 2)
-            m.d.comb += assign(standing, waiting=pair.any(), slot=Mux(pair.all(), older[n], pair[1]))
+            m.d.comb += assign(
+                standing, waiting=pair.any(), slot=Mux(pair.all(), older[n], pair[1])
+            )
         return m
 
     def _serve_host(
@@ -94,7 +99,11 @@ class Queues(wiring.Component):
             offset.eq(within - queue * QUEUE_STRIDE),
         ]
         write, read = words.write_port(), words.read_port()
-        m.d.comb += [write.addr.eq(within >> 2), read.addr.eq(within >> 2), write.data.eq(bus.w_data)]
+        m.d.comb += [
+            write.addr.eq(within >> 2),
+            read.addr.eq(within >> 2),
+            write.data.eq(bus.w_data),
+        ]
 
         statuses = Signal(QUEUES)
         priorities = Array(Signal(6, name=f"priority{n}") for n in range(QUEUES))

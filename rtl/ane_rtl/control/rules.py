@@ -47,11 +47,17 @@ class Rules:
 
     def _lanes(self, name: str) -> list[tuple[Expr, Expr]]:
         """For each kernel lane, whether it is on, and one of its fields."""
-        pairs = (self._values(f"kernel{n}_enable", f"kernel{n}_{name}") for n in range(LOGICAL_CORES))
+        pairs = (
+            self._values(f"kernel{n}_enable", f"kernel{n}_{name}") for n in range(LOGICAL_CORES)
+        )
         return [(self._traits.is_ne & enable, value) for enable, value in pairs]
 
     def _zeros(self) -> list[Expr]:
-        sizes = (f"{side}_{n}" for side in ("in", "out") for n in ("channels", "height", "width", "depth"))
+        sizes = (
+            f"{side}_{n}"
+            for side in ("in", "out")
+            for n in ("channels", "height", "width", "depth")
+        )
         windows = (f"{name}_{axis}" for name in ("stride", "phases") for axis in "xy")
         in_ne = [*self._values("kernel_width", "kernel_height", *windows), self._traits.fan_in]
         return [
@@ -152,7 +158,12 @@ class Rules:
             groups = Mux(staged, 1, groups)
             rows = Mux(staged, traits.staged_rows[tensor.name], rows)
             columns = Mux(staged, traits.staged_columns[tensor.name], columns)
-        counts = {"base": Const(1), "group": groups - 1, "channel": tensor.channels - 1, "row": rows - 1}
+        counts = {
+            "base": Const(1),
+            "group": groups - 1,
+            "channel": tensor.channels - 1,
+            "row": rows - 1,
+        }
         terms = [(count, traits.field(tensor, f"l2_{name}")) for name, count in counts.items()]
         terms.append((columns, 1 + size_log2(tensor.format)))
         beyond = self._products.test(terms, lambda end: end > self._config.l2_bytes)

@@ -40,7 +40,13 @@ class TaskManager(wiring.Component):
 
     def __init__(self) -> None:
         super().__init__(
-            {"bus": In(Bus), "queue_bus": In(Bus), "job": Out(JobPort), "irq": Out(1), "idle": Out(1)}
+            {
+                "bus": In(Bus),
+                "queue_bus": In(Bus),
+                "job": Out(JobPort),
+                "irq": Out(1),
+                "idle": Out(1),
+            }
         )
 
     def elaborate(self, platform: object) -> Module:
@@ -68,7 +74,11 @@ class TaskManager(wiring.Component):
 
         running = self._pick(m, queues, keep(m, bus, Manager.enable))
         lost = self._report(m, queues, running)
-        flags = {"write_dropped": queues.dropped, "push_refused": queues.refused, "event_lost": lost}
+        flags = {
+            "write_dropped": queues.dropped,
+            "push_refused": queues.refused,
+            "event_lost": lost,
+        }
         for name, event in flags.items():
             field, flag = Manager.fields[name], Signal(name=name)
             m.d.sync += flag.eq(event | (flag & ~(written(bus, field) & bits(bus.w_data, field))))
@@ -77,7 +87,9 @@ class TaskManager(wiring.Component):
 
     def _pick(self, m: Module, queues: Queues, enabled: Expr) -> Expr:
         """Look at one queue a cycle. Gives whether a job is running."""
-        ages = Array(Signal(range(QUEUES), init=QUEUES - 1 - n, name=f"age{n}") for n in range(QUEUES))
+        ages = Array(
+            Signal(range(QUEUES), init=QUEUES - 1 - n, name=f"age{n}") for n in range(QUEUES)
+        )
         seen, best, committed = Signal(range(QUEUES)), Signal(10), Signal(8)
         standing = wire(m, "standing", Array(map(Cat, queues.standings))[seen], Standing)
         rank = wire(m, "rank", Cat(ages[seen], standing.priority, standing.waiting))
@@ -120,8 +132,13 @@ class TaskManager(wiring.Component):
             *assign(events.i.payload, fault=ending.payload.fault, task=ending.payload.task),
             events.o.ready.eq(bus.read & (bus.address == Manager.event_pop.address)),
         ]
-        m.d.sync += [waiting.eq(waiting + moved(events.i) - moved(events.o)), time.eq(time + running)]
-        acknowledged = written(bus, Manager.irq_acknowledge) & bits(bus.w_data, Manager.irq_acknowledge)
+        m.d.sync += [
+            waiting.eq(waiting + moved(events.i) - moved(events.o)),
+            time.eq(time + running),
+        ]
+        acknowledged = written(bus, Manager.irq_acknowledge) & bits(
+            bus.w_data, Manager.irq_acknowledge
+        )
         with m.If(ending.valid):
             m.d.sync += [fault.eq(ending.payload.fault), task.eq(ending.payload.task)]
             m.d.sync += [count.eq(count + 1), raised.eq(1)]

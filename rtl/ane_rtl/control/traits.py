@@ -53,7 +53,11 @@ class Traits:
         self.is_integer = wire(m, "is_integer", self.reads_weights & both_int8 & ~task.palette)
 
         self.out_channels, self.out_height, self.out_width = (
-            wire(m, f"out_{name}", Mux(is_ne, getattr(task, f"out_{name}"), getattr(task, f"in_{name}")))
+            wire(
+                m,
+                f"out_{name}",
+                Mux(is_ne, getattr(task, f"out_{name}"), getattr(task, f"in_{name}")),
+            )
             for name in ("channels", "height", "width")
         )
         self.first = self._source("src1", task.src1_route, Const(1), Const(0))

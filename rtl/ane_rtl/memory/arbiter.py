@@ -45,7 +45,9 @@ class ReadArbiter(wiring.Component):
         m.d.comb += requests.i.valid.eq(asking.any() & ~self.halt)
         for n, client in enumerate(self.clients):
             with m.If(chosen[n]):
-                m.d.comb += requests.i.payload.eq(Cat(client.request.payload) | n << ReadRequest.size)
+                m.d.comb += requests.i.payload.eq(
+                    Cat(client.request.payload) | n << ReadRequest.size
+                )
                 m.d.comb += client.request.ready.eq(moved(requests.i))
         with m.If(moved(requests.i)):
             m.d.sync += after_last.eq(-chosen.shift_left(1))
@@ -68,7 +70,10 @@ class ReadArbiter(wiring.Component):
         with m.If(bus.rvalid):
             m.d.sync += [owner.eq(bus.rid), *assign(beat, data=bus.rdata, error=bus.rresp != 0)]
         for n, client in enumerate(self.clients):
-            m.d.comb += [client.beats.valid.eq(arrived & (owner == n)), client.beats.payload.eq(beat)]
+            m.d.comb += [
+                client.beats.valid.eq(arrived & (owner == n)),
+                client.beats.payload.eq(beat),
+            ]
 
         unanswered = Signal(20)
         m.d.sync += unanswered.eq(unanswered + moved(requests.i) - (bus.rvalid & bus.rlast))

@@ -117,7 +117,9 @@ class Fetcher(wiring.Component):
         with m.If(delivers):
             m.d.sync += rest.eq(r_read)
             self._pick(m, elements, step_log2)
-        m.d.comb += assign(self.o.payload, data=elements, low=rest.low, high=rest.high, tag=rest.tag)
+        m.d.comb += assign(
+            self.o.payload, data=elements, low=rest.low, high=rest.high, tag=rest.tag
+        )
         return m
 
     def _pick(self, m: Module, elements: Signal, step_log2: Expr) -> None:

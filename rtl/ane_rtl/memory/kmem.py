@@ -118,7 +118,9 @@ class KernelMemory(wiring.Component):
         with m.Elif(port.seek & ~self.busy):
             m.d.comb += port.sought.eq(1)
             m.d.sync += [active.eq(1), stream.eq(port.stream), port.failed.eq(0)]
-            m.d.sync += [n.eq(target & -LINE) for n in (start, filled, settled, received, requested)]
+            m.d.sync += [
+                n.eq(target & -LINE) for n in (start, filled, settled, received, requested)
+            ]
         m.d.comb += [
             self.busy.eq(requested != received),
             port.available.eq(minimum(settled, stream.length)),

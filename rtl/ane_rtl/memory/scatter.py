@@ -95,7 +95,9 @@ class Scatter(wiring.Component):
                 gap = Const(0, step - size)
                 with m.Case(choice):
                     m.d.comb += spaced.eq(
-                        Cat((elements.bit_select(16 * n, 8 * size), gap.replicate(8)) for n in lanes)
+                        Cat(
+                            (elements.bit_select(16 * n, 8 * size), gap.replicate(8)) for n in lanes
+                        )
                     )
                     m.d.comb += strobes.eq(
                         Cat((Cat(live[n], live[n] & wide)[:size], gap) for n in lanes)

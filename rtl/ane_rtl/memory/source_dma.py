@@ -16,8 +16,12 @@ from ane_rtl.streams import Fifo, Sink, Source, moved
 Box = data.StructLayout(
     {
         "group": GROUP,
-        **{"channel": CHANNEL, "y": SIZE, "x": CHANNEL},
-        **{"channels": CHANNEL, "height": SIZE, "width": CHANNEL},
+        "channel": CHANNEL,
+        "y": SIZE,
+        "x": CHANNEL,
+        "channels": CHANNEL,
+        "height": SIZE,
+        "width": CHANNEL,
     }
 )
 """As stored, and not empty. Its first row and column go to the start of the area in L2."""
@@ -70,7 +74,10 @@ class SourceDma(wiring.Component):
             m.d.comb += assign(rows.i.payload, offset=address, l2=p.l2, width=p.width)
 
         # Bursts end on multiples of their greatest length, and so never cross 4 KiB.
-        b_next, b_left = Signal(32 - beat_bits, reset_less=True), Signal.like(beats, reset_less=False)
+        b_next, b_left = (
+            Signal(32 - beat_bits, reset_less=True),
+            Signal.like(beats, reset_less=False),
+        )
         length = wire(m, "length", minimum(b_left, _BURST_BEATS - b_next[: log2(_BURST_BEATS)]))
         free = wire(m, "free", (b_left == 0) | (self.request.ready & (b_left == length)))
         m.d.comb += [
@@ -93,7 +100,9 @@ class SourceDma(wiring.Component):
         """Pick the row's elements out of each beat, and write them side by side."""
         bus, row, wide = self._config.bus_bytes, rows.payload, size_log2(self.source.format)
         done = Signal(CHANNEL)
-        offset = wire(m, "offset", row.offset & Mux(done == 0, -1, low_mask(step_log2, 4)), log2(bus))
+        offset = wire(
+            m, "offset", row.offset & Mux(done == 0, -1, low_mask(step_log2, 4)), log2(bus)
+        )
         in_beat = ((bus - 1 - offset).as_unsigned() >> step_log2) + 1
         left = wire(m, "left", row.width - done, CHANNEL)
         count = wire(m, "count", minimum(left, wire(m, "in_beat", in_beat)), range(bus + 1))

@@ -132,7 +132,9 @@ class Convolver(wiring.Component):
             *assign(self.table.payload, present=cores[0].w_value.valid, last=w_ends),
             *assign(self.table.payload, index=cores[0].w_value.slot, raw=cores[0].w_value.raw),
             self.reading.eq(schedule.busy | taps.o.valid),
-            self.busy.eq(any_of([self.reading, steps.o.valid, *occupied, units.o.valid, drain.busy])),
+            self.busy.eq(
+                any_of([self.reading, steps.o.valid, *occupied, units.o.valid, drain.busy])
+            ),
             self.fetching.eq(any_of(core.kmem.busy for core in cores)),
         ]
         self._count(m, cores, advance & w_valid, w_step)

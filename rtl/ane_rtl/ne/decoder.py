@@ -76,8 +76,12 @@ class Decoder(wiring.Component):
         two = wire(m, "two", in_lanes & step.banks.dual & (slot + 1 < slots))
         m.d.comb += [next_slot.eq(slot + 1 + two), finishes.eq(~has_slots | (next_slot >= stop))]
         value = Signal(Value)
-        m.d.comb += assign(value, valid=has_slots, two=two, slot=slot, raw=port.near >> position[:3])
-        m.d.comb += value.raw2.eq(Mux(step.paired, port.far, Mux(reads[4], port.near[16:], port.near[8:])))
+        m.d.comb += assign(
+            value, valid=has_slots, two=two, slot=slot, raw=port.near >> position[:3]
+        )
+        m.d.comb += value.raw2.eq(
+            Mux(step.paired, port.far, Mux(reads[4], port.near[16:], port.near[8:]))
+        )
         after = Signal.like(position)
         m.d.comb += [after.eq(position + (reads << two)), port.apart.eq(slots)]
 
@@ -96,7 +100,9 @@ class Decoder(wiring.Component):
 
         starves = wire(m, "starves", acts & ~satisfied & port.exhausted)
         unmapped = port.failed & (byte < port.stream.length)
-        overruns = (step.kind == Kind.FINISH) & weights.sparse & (_whole_bytes(position) > round_end)
+        overruns = (
+            (step.kind == Kind.FINISH) & weights.sparse & (_whole_bytes(position) > round_end)
+        )
         m.d.comb += [
             self.done.eq(~involved | (commits & finishes)),
             self.bus_error.eq(starves & unmapped),
@@ -152,7 +158,9 @@ class Decoder(wiring.Component):
         more = (visible & (visible - 1)).any()
         used = wire(m, "used", Mux(more, zeros + 1, span), 4)
         bits = wire(m, "value_end", position[:3] + Mux(visible.any(), weights.value_bits, 0), 5)
-        reloads = wire(m, "reloads", (used == mask_left) & ~(step.last_tap & (slot + used == run_end)))
+        reloads = wire(
+            m, "reloads", (used == mask_left) & ~(step.last_tap & (slot + used == run_end))
+        )
         mask_at = wire(m, "mask_at", _whole_bytes(bits), 2)
 
         with m.If(step.kind == Kind.COUNT):

@@ -19,7 +19,9 @@ from ane_rtl.streams import Sink, Source
 
 def SumRun(config: Config) -> data.StructLayout:
     """`scale` is the channel's own post-scale, if the task has any."""
-    return data.StructLayout({"data": config.vector_width * pitch(Sum), "scale": 16, "place": Place})
+    return data.StructLayout(
+        {"data": config.vector_width * pitch(Sum), "scale": 16, "place": Place}
+    )
 
 
 class Drain(wiring.Component):

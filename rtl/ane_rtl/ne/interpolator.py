@@ -66,7 +66,9 @@ class Interpolator(wiring.Component):
             flips = p.sides.negative & (rule == Negative.NEGATE)
             sign = Mux(wide.is_zero(y), p.sides.minus_zero, y.sign ^ flips)
             signed_y = wide.with_sign(m, "f_signed", y, sign)
-            p.next("y", y=choose(m, "f_y", ~p.sides.negative | (rule != Negative.ZERO), signed_y, 0))
+            p.next(
+                "y", y=choose(m, "f_y", ~p.sides.negative | (rule != Negative.ZERO), signed_y, 0)
+            )
             m.d.comb += self.y.eq(p.y)
             assert p.depth == LATENCY
         return m
@@ -115,7 +117,9 @@ class Interpolator(wiring.Component):
         """Into whole knots and the rest, and see whether that is beyond the table's end."""
         mode, resolution = self.settings.mode, self.settings.resolution
         knot_for_one = Const(1) << minimum(maximum(resolution, 0), 5)[:3]
-        origin = Mux(one_of(mode, _LINEAR), mode * (SEGMENTS // 2), Mux(p.descends, knot_for_one, 0))
+        origin = Mux(
+            one_of(mode, _LINEAR), mode * (SEGMENTS // 2), Mux(p.descends, knot_for_one, 0)
+        )
         origin = wire(m, "r_origin", origin, 6)
         room = wire(m, "r_room", Mux(p.descends, origin, SEGMENTS - origin), 6)
         places = wire(m, "r_places", minimum(maximum(p.point + 6, 0), 17), 5)

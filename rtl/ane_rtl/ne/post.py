@@ -140,13 +140,18 @@ class PostProcessor(wiring.Component):
             m.d.comb += assign(unit.i.payload, place=sums.place, emits=1)
         with m.Else():
             elements = [terms.data.word_select(n, 16) for n in range(width)]
-            m.d.comb += [lanes.i.eq(spread(elements, pitch(Sum))), shared.term.first.eq(terms.first)]
+            m.d.comb += [
+                lanes.i.eq(spread(elements, pitch(Sum))),
+                shared.term.first.eq(terms.first),
+            ]
             m.d.comb += assign(unit.i.payload, place=terms.place, emits=terms.last)
         m.d.comb += shared.channel_scale.eq(Mux(self.channel_scale, sums.scale, Const(ONE)))
 
         flags = Cat(_sum(sums.data, n).overflowed for n in range(width))
         overflowed = Signal(width)
-        m.d.sync += overflowed.eq(Mux(moved(self.sums), flags & low_mask(sums.place.count, width), 0))
+        m.d.sync += overflowed.eq(
+            Mux(moved(self.sums), flags & low_mask(sums.place.count, width), 0)
+        )
         m.d.comb += self.saturations.eq(sum(overflowed))
         return m
 

@@ -77,7 +77,7 @@ class Schedule(wiring.Component):
             *assign(self.units.payload, patch=patch, share=share, banks=banks),
         ]
 
-        def state(name: str, then: str, kind: Kind, when: Expr = 1, **fields: Expr) -> None:
+        def state(name: str, then: str, kind: Expr, when: Expr = 1, **fields: Expr) -> None:
             """A state that sends one step, or none."""
             with m.State(name):
                 m.d.comb += assign(step, kind=kind, **fields)
@@ -89,7 +89,9 @@ class Schedule(wiring.Component):
 
         new_group = (tile.y == 0) & (tile.x == 0)
         group_start = Mux(tile.group == 0, Seek.FIRST_GROUP, Seek.NEXT_GROUP)
-        round_start = Mux(first_round, Mux(new_group, group_start, Seek.SAME_GROUP), Seek.NEXT_ROUND)
+        round_start = Mux(
+            first_round, Mux(new_group, group_start, Seek.SAME_GROUP), Seek.NEXT_ROUND
+        )
         core0 = Share.const({"each": 1, "total": 1})
 
         with m.FSM() as fsm:
@@ -114,7 +116,10 @@ class Schedule(wiring.Component):
                     m.d.sync += dual.eq(plain & (tile.height << width_log2 <= config.lanes // 2))
                 m.next = "deal"
             with m.State("deal"):
-                m.d.sync += [in_round.eq(minimum(remaining, each << weights.cores_log2)), turn.eq(0)]
+                m.d.sync += [
+                    in_round.eq(minimum(remaining, each << weights.cores_log2)),
+                    turn.eq(0),
+                ]
                 m.next = "turn"
             with m.State("turn"):
                 m.d.sync += assign(share, each=each, total=minimum(in_round, each * config.cores))

@@ -63,14 +63,26 @@ FillTag = data.StructLayout({"ones": 1, "extra": 1, "first": 1, "last": 1})
 """`first` and `last` bracket the reads of one window. `extra` marks the second tap of a pair."""
 
 Tap = data.StructLayout(
-    {"group": GROUP, "channel": CHANNEL, "y": POSITION, "x": POSITION, "patch": Patch, "tag": FillTag}
+    {
+        "group": GROUP,
+        "channel": CHANNEL,
+        "y": POSITION,
+        "x": POSITION,
+        "patch": Patch,
+        "tag": FillTag,
+    }
 )
 """The input under a work unit for one tap, or with `ones`, 1.0 in every lane."""
 
 Unit = data.StructLayout(
     {
-        **{"group": GROUP, "channel": CHANNEL, "y": SIZE, "x": SIZE},
-        **{"patch": Patch, "share": Share, "banks": Banks},
+        "group": GROUP,
+        "channel": CHANNEL,
+        "y": SIZE,
+        "x": SIZE,
+        "patch": Patch,
+        "share": Share,
+        "banks": Banks,
     }
 )
 

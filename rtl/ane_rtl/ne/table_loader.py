@@ -32,7 +32,9 @@ Settings = data.StructLayout(
         **{name: field.width for name, field in Control.fields.items()},
     }
 )
-Knot = data.StructLayout({"valid": 1, "index": range(table.SEGMENTS + 1), "value": Wide, "rise": Wide})
+Knot = data.StructLayout(
+    {"valid": 1, "index": range(table.SEGMENTS + 1), "value": Wide, "rise": Wide}
+)
 """`rise` is from the knot before."""
 
 
@@ -77,7 +79,9 @@ class TableLoader(wiring.Component):
             p.next("k", rise=wide.finish_add(m, "a_rise", p.sum))
             is_knot = (p.index >= table.KNOTS.start) & (p.index < table.KNOTS.stop)
             m.d.comb += assign(self.knot, value=p.value, rise=p.rise)
-            m.d.comb += assign(self.knot, valid=p.valid & is_knot, index=p.index - table.KNOTS.start)
+            m.d.comb += assign(
+                self.knot, valid=p.valid & is_knot, index=p.index - table.KNOTS.start
+            )
             m.d.comb += self.loading.eq(awaited | any_of(p.occupied))
         m.d.sync += awaited.eq(Mux(self.i.valid & word.last, 0, awaited | self.start))
         return m

@@ -2,7 +2,7 @@
 
 from amaranth import Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In
 
 from ane_arch.config import Config
 from ane_rtl import loops, wide
@@ -31,7 +31,9 @@ class _Cell(Lane):
         element, extra = Signal(16, reset_less=True), Signal(8, reset_less=True)
         covered = wire(m, "covered", (self.index >= control.low) & (self.index < control.high))
         m.d.sync += [
-            element.eq(Mux(covered & ~control.tag.extra, self.i, Mux(control.tag.first, 0, element))),
+            element.eq(
+                Mux(covered & ~control.tag.extra, self.i, Mux(control.tag.first, 0, element))
+            ),
             extra.eq(Mux(covered & control.tag.extra, self.i, Mux(control.tag.first, 0, extra))),
         ]
         operand = wide.unpack(m, "operand", element, control.format)

@@ -90,7 +90,10 @@ class Finisher(wiring.Component):
                 m.d.sync += tested.eq(partial * Mux(is_root, answer | digit, Const(1 << 12)))
                 m.next = "keep"
             with m.State("keep"):
-                m.d.sync += [answer.eq(answer | Mux(tested <= 1 << 34, digit, 0)), digit.eq(digit >> 1)]
+                m.d.sync += [
+                    answer.eq(answer | Mux(tested <= 1 << 34, digit, 0)),
+                    digit.eq(digit >> 1),
+                ]
                 m.next = "try"
                 with m.If(digit[0]):
                     m.next = "invert"

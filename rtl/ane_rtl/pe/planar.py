@@ -91,7 +91,9 @@ class PlanarEngine(wiring.Component):
         with m.If(one_of(plan.task_type, modes.REDUCING)):
             m.d.comb += forward(unit.o, reducer.i) + forward(finisher.o, self.o)
         with m.Else():
-            stored = (results.data.bit_select(n * pitch(Wide), 16) for n in range(config.vector_width))
+            stored = (
+                results.data.bit_select(n * pitch(Wide), 16) for n in range(config.vector_width)
+            )
             m.d.comb += [self.o.valid.eq(unit.o.valid), unit.o.ready.eq(self.o.ready)]
             m.d.comb += assign(self.o.payload, data=Cat(stored), place=results.place)
         m.d.comb += self.reading.eq(waiting.o.valid)

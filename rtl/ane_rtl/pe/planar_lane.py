@@ -33,21 +33,29 @@ class PlanarLane(Lane):
 
         def load(name: str, raw: Expr, source: str) -> Expr:
             operand = wide.unpack(m, f"{name}_operand", raw, plan[f"{source}_format"])
-            return wide.widen(m, name, wide.rectified(m, f"{name}_relu", operand, plan[f"{source}_relu"]))
+            return wide.widen(
+                m, name, wide.rectified(m, f"{name}_relu", operand, plan[f"{source}_relu"])
+            )
 
         def constant(name: str) -> Expr:
             return wide.from_half(m, name, plan[name])
 
         with pipeline(m) as p:
             second = load("second", self.i.b, "src2")
-            b = wide.with_sign(m, "b", second, second.sign ^ (plan.src2_mode == SecondSource.NEGATED))
-            p.next("l", a=load("a", self.i.a, "src1"), b=b, gain=load("gain", self.shared.gain, "src2"))
+            b = wide.with_sign(
+                m, "b", second, second.sign ^ (plan.src2_mode == SecondSource.NEGATED)
+            )
+            p.next(
+                "l", a=load("a", self.i.a, "src1"), b=b, gain=load("gain", self.shared.gain, "src2")
+            )
             scaled = wide.multiply(m, "l_scaled", p.a, constant("pre_scale"))
             p.next("p", a=wide.with_sign(m, "l_signed", scaled, scaled.sign ^ plan.src1_negate))
 
             smaller = wire(m, "p_smaller", wide.less(p.a, p.b))
             takes_b = (does(PeOp.MAXIMUM) & smaller) | (does(PeOp.MINIMUM) & ~smaller)
-            addend = choose(m, "p_addend", is_gain | does(PeOp.ADD) | does(PeOp.SQUARED_SUM), p.b, 0)
+            addend = choose(
+                m, "p_addend", is_gain | does(PeOp.ADD) | does(PeOp.SQUARED_SUM), p.b, 0
+            )
             p.next("a", sum=wide.begin_add(m, "p_sum", choose(m, "p_x", takes_b, p.b, p.a), addend))
             p.next("t", total=wide.finish_add(m, "a_total", p.sum))
 
@@ -57,7 +65,9 @@ class PlanarLane(Lane):
             p.next("s", v=wide.multiply(m, "m_scaled", p.v, constant("pe_scale")))
             p.next("b", sum=wide.begin_add(m, "s_sum", p.v, constant("pe_bias")))
             v = wide.finish_add(m, "b_biased", p.sum)
-            v = wide.with_sign(m, "b_absolute", v, v.sign & (plan.pe_condition != PeCondition.ABSOLUTE))
+            v = wide.with_sign(
+                m, "b_absolute", v, v.sign & (plan.pe_condition != PeCondition.ABSOLUTE)
+            )
             p.next("r", v=wide.rectified(m, "b_rectified", v, plan.pe_relu))
 
             stored = wide.store(m, "r_stored", p.v, plan.result_format)

@@ -1,0 +1,44 @@
+# Every target sets up what it needs, in .venv and in ~/.cache/openane.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+
+.PHONY: sim test lint regress bench setup prerequisites clean
+
+sim: setup  ## TB=name runs one bench; WAVES=1 traces it
+	@$(BIN)/python -m tb.summary $(if $(TB),--only '$(TB)') $(if $(filter-out 0,$(WAVES)),--waves)
+
+test: lint
+	$(PYTEST)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+regress: setup
+	$(PYTEST) -m regress
+
+bench: setup
+	@for benchmark in $(wildcard bench/bench_*.py); do \
+		$(BIN)/python -m bench.$$(basename $$benchmark .py) || exit 1; done
+
+setup: $(READY)
+
+$(READY): pyproject.toml | prerequisites
+	@echo "Installing Python packages into .venv" >&2
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
+
+prerequisites:
+	@need() { command -v "$$1" >/dev/null || { echo "$$1 is not on PATH; $$2 is needed" >&2; exit 2; }; }; \
+	need $(PYTHON) "Python 3.11 or newer"; need g++ "g++ 10 or newer"; need perl "Perl 5"
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+		"$(PYTHON) is Python %d.%d; 3.11 or newer is needed (make PYTHON=...)" % sys.version_info[:2])'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || \
+		{ echo "$(PYTHON) cannot make environments; its venv package is needed" >&2; exit 2; }
+
+clean:
+	rm -rf .venv build .hypothesis .mypy_cache .pytest_cache .ruff_cache
