@@ -24,7 +24,7 @@ bench: setup
 	@for benchmark in $(wildcard bench/bench_*.py); do \
 		$(BIN)/python -m bench.$$(basename $$benchmark .py) || exit 1; done
 
-setup: $(READY)
+setup: prerequisites $(READY)
 
 $(READY): pyproject.toml | prerequisites
 	@echo "Installing Python packages into .venv" >&2

@@ -19,12 +19,9 @@ static uint16_t draw(void) {
     return (x & 0x83ff) | (6 + (x >> 32) % 8) << 10;
 }
 
-static inline int binade(uint16_t half) {
-    int field = (half & 0x7c00) >> 10;
-    return field + !field - 15;
-}
-
-static inline int64_t digits(uint16_t half) { return (half & 0x3ff) + (!!(half & 0x7c00) << 10); }
+static inline int field(uint16_t half) { return half >> 10 & 0x1f; }
+static inline int binade(uint16_t half) { return (field(half) ? field(half) : 1) - 15; }
+static inline int64_t digits(uint16_t half) { return (half & 0x7c00 ? 0x400 : 0) | (half & 0x3ff); }
 
 static inline int64_t on_grid(uint16_t a, uint16_t b) {
     int exponents = binade(a) + binade(b);
@@ -44,7 +41,7 @@ int main(void) {
         for (int lane = 0; lane < SUMS; lane++) {
             int64_t exact = sum[lane] + on_grid(pixels[lane], factor);
             sticky[lane] |= exact != (int32_t)exact;
-            sum[lane] = exact < INT32_MIN ? INT32_MIN : exact > INT32_MAX ? INT32_MAX : exact;
+            sum[lane] = exact > INT32_MAX ? INT32_MAX : exact < INT32_MIN ? INT32_MIN : (int32_t)exact;
         }
     }
     printf("%.0f\n", (double)WEIGHTS * SUMS * CLOCKS_PER_SEC / (clock() - began));

@@ -186,7 +186,8 @@ def _pack_sparse(values: NDArray[Any], present: NDArray[np.bool_], bits: int) ->
     spare = (0, -len(values) % 8)
     masks = np.pad(present, spare).reshape(-1, 8)
     stored_first = np.argsort(~masks, axis=1, kind="stable")
-    chosen = np.take_along_axis(np.pad(values, spare).reshape(-1, 8) * masks, stored_first, axis=1)
+    stored = np.where(masks, np.pad(values, spare).reshape(-1, 8), 0)
+    chosen = np.take_along_axis(stored, stored_first, axis=1)
     body = _bit_rows(chosen.ravel(), bits).reshape(len(masks), 8 * bits)
     rows = np.packbits(np.hstack([masks, body]), axis=1, bitorder="little")
     lengths = 1 + (masks.sum(axis=1, keepdims=True) * bits + 7) // 8

@@ -68,6 +68,16 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Event:
+    """The end of a job, as the task manager reports it."""
+
+    network_id: int
+    queue: int
+    slot: int
+    fault: Fault | None
+
+
+@dataclass(frozen=True)
 class Outcome:
     """How a job ended. The golden model fills only the counters that do not depend on timing."""
 

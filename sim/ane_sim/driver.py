@@ -1,14 +1,13 @@
 """The host's side: the register sequence of the Linux driver (eiln/ane, ane/src/ane_tm.c)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol
 
 from ane_arch import host
 from ane_arch.faults import Fault, FaultCode
 from ane_arch.fields import Field
 from ane_arch.host import Debug, Manager, Queue, queue_address
-from ane_arch.memory import DeviceMemory, Job, Outcome
+from ane_arch.memory import DeviceMemory, Event, Job, Outcome
 
 PRIORITIES = (1, 2, 3, 4, 5, 6, 0x1E, 0x1F)
 QUEUE = 4
@@ -34,14 +33,6 @@ class Bus(Protocol):
     def write(self, address: int, value: int) -> None: ...
 
     def wait(self, cycles: int) -> None: ...
-
-
-@dataclass(frozen=True)
-class Event:
-    network_id: int
-    queue: int
-    slot: int
-    fault: Fault | None
 
 
 class Driver:

@@ -38,7 +38,8 @@ class Fetcher(wiring.Component):
     """Clips a request to the source, applies broadcast and transposition, and reads it.
 
     Latency 6; a request a cycle while L2 grants its port. `strided` takes every other column.
-    A transposed source gives one element a request, unless it is broadcast along W.
+    A transposed source gives one element a request, unless it is broadcast along W. A source
+    that is broadcast along W serves `vector_width` lanes from lane 0, without padding.
     """
 
     def __init__(self, config: Config, lanes: int, tag: ShapeLike) -> None:

@@ -194,6 +194,6 @@ class Convolver(wiring.Component):
             pixels.eq(w_step.pixels),
             self.events.macs.eq(weights * pixels),
             self.events.stall_weights.eq(issuing & wants_values & ~any_of(v.valid for v in values)),
-            self.events.kernel_short.eq(any_of(core.decoder.short for core in cores)),
+            self.events.kernel_short.eq(any_of(core.decoder.ends_early for core in cores)),
             self.events.bus_error.eq(any_of(core.decoder.bus_error for core in cores)),
         ]

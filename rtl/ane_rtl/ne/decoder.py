@@ -24,7 +24,7 @@ class Decoder(wiring.Component):
 
     A dense step takes a cycle a slot, or half that with two weights a cycle. A sparse one takes a
     cycle for each stored weight, and one for each part of a mask byte that holds none. It stalls
-    until KMem has the bytes. If they will never come, it pulses `short` or `bus_error`, and that
+    until KMem has the bytes. If they will never come, it pulses `ends_early` or `bus_error`, and that
     logical core then does nothing for the rest of the task.
     """
 
@@ -42,7 +42,7 @@ class Decoder(wiring.Component):
                 "done": Out(1),
                 "value": Out(Value),
                 "kmem": Out(kmem.Port),
-                "short": Out(1),
+                "ends_early": Out(1),
                 "bus_error": Out(1),
             }
         )
@@ -106,7 +106,7 @@ class Decoder(wiring.Component):
         m.d.comb += [
             self.done.eq(~involved | (commits & finishes)),
             self.bus_error.eq(starves & unmapped),
-            self.short.eq((starves & ~unmapped) | (acts & overruns)),
+            self.ends_early.eq((starves & ~unmapped) | (acts & overruns)),
             port.position.eq(Mux(commits, moved_to[3:], byte)),
             self.value.eq(value),
             self.value.valid.eq(value.valid & commits),
@@ -116,7 +116,7 @@ class Decoder(wiring.Component):
             m.d.sync += slot.eq(Mux(has_slots & (next_slot < run_end), next_slot, 0))
         with m.If(self.restart):
             m.d.sync += dead.eq(0)
-        with m.Elif(self.short | self.bus_error):
+        with m.Elif(self.ends_early | self.bus_error):
             m.d.sync += [dead.bit_select(turn, 1).eq(1), slot.eq(0)]
         return m
 

@@ -21,7 +21,7 @@ from ane_rtl.streams import Sink, Source, forward, moved
 from ane_rtl.vector_unit import VectorUnit
 
 _Term = data.StructLayout({"valid": 1, "first": 1, "low": 5, "high": 5})
-_Shared = data.StructLayout(
+Shared = data.StructLayout(
     {"plan": PostPlan, "settings": Settings, "knot": Knot, "term": _Term, "channel_scale": 16}
 )
 _LATENCY = 6 + interpolator.LATENCY
@@ -38,7 +38,7 @@ class PostLane(Lane):
     result by 15 cycles."""
 
     def __init__(self) -> None:
-        super().__init__(Sum, _Shared, 16)
+        super().__init__(Sum, Shared, 16)
 
     def elaborate(self, platform: object) -> Module:
         m, shared, plan = Module(), self.shared, self.shared.plan

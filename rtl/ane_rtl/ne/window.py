@@ -14,17 +14,17 @@ from ane_rtl.ne.steps import FillTag, Tap
 from ane_rtl.plan import Geometry
 from ane_rtl.streams import Sink, Source, moved
 
-_Control = data.StructLayout(
+Control = data.StructLayout(
     {"low": LANE, "high": LANE, "tag": FillTag, "format": 2, "relu": 1, "shows_ones": 1}
 )
 _ONE = wide.Operand.const({"significand": 1 << 10, "exponent": wide.HALF_BIAS})
 
 
-class _Cell(Lane):
+class WindowCell(Lane):
     """Keeps one lane's element, or zero if no read of the window covers that lane."""
 
     def __init__(self) -> None:
-        super().__init__(16, _Control, Factor)
+        super().__init__(16, Control, Factor)
 
     def elaborate(self, platform: object) -> Module:
         m, control = Module(), self.shared
@@ -65,7 +65,7 @@ class Window(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         self._split(m)
-        m.submodules.cells = cells = LaneArray("window_cell", _Cell, self._config.lanes)
+        m.submodules.cells = cells = LaneArray("window_cell", WindowCell, self._config.lanes)
         answer, complete, is_ones = self.fetched.payload, Signal(), Signal()
         m.d.comb += [
             cells.capture.eq(complete & (~self.o.valid | self.o.ready)),

@@ -1,0 +1,109 @@
+"""Builds a block under Verilator, and runs a module of cocotb tests on it."""
+
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import cocotb
+import cocotb_tools.config
+from amaranth.lib import wiring
+from cocotb_tools.check_results import get_results
+from cocotb_tools.runner import get_runner
+from find_libpython import find_libpython
+
+from ane_arch.errors import ToolError
+from ane_rtl.export import Exporter, ports
+from ane_sim import cache
+from ane_sim.build import TOP, Recipe, build
+from ane_sim.lane_loops import LoopExporter
+from ane_sim.native import sources_digest
+from ane_sim.toolchain import toolchain
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tests: int
+    failures: int
+    log: str
+
+    @property
+    def passed(self) -> bool:
+        return self.tests > 0 and not self.failures
+
+
+def build_bench(
+    key: str, design: Callable[[], wiring.Component], exporter: Exporter, traced: bool
+) -> Path:
+    """`key` must change whenever `design` does, other than through the project's own sources."""
+
+    def fill(folder: Path) -> None:
+        block, libraries = design(), cocotb_tools.config.libs_dir
+        # Making every signal visible to Python would cost a factor of ten.
+        visible = (
+            f'public_flat_rw -module "{TOP}" -var "{n}"' for n in ("clk", "rst", *ports(block))
+        )
+        files = {
+            "design.sv": exporter.convert(block, TOP),
+            "ports.vlt": "\n".join(["`verilator_config", *visible, ""]),
+        }
+        if isinstance(exporter, LoopExporter):
+            files["lanes.cpp"] = exporter.code
+        recipe = Recipe(
+            TOP,
+            [cocotb_tools.config.share_dir / "lib" / "verilator" / "verilator.cpp"],
+            traced=traced,
+            optimisation="-O1",
+            verilator_flags=["--vpi"],
+            runtime=["verilated_vpi"],
+            compile_flags=["-fvisibility=default"],
+            link_flags=[f"-Wl,-rpath,{libraries}", f"-L{libraries}", "-lcocotbvpi_verilator"],
+        )
+        build(folder, recipe, files)
+
+    if not find_libpython():
+        raise ToolError("cocotb needs Python's shared library (on Debian, the libpython3 package)")
+    tools = (toolchain().identity, cocotb.__version__, cocotb.__file__)
+    return cache.entry(f"benches/{cache.digest(key, sources_digest(), traced, tools)}", fill)
+
+
+def run_bench(built: Path, module: str, trace: Path | None = None) -> Verdict:
+    """COCOTB_RANDOM_SEED and COCOTB_TEST_FILTER, if set, choose other stimuli or fewer tests."""
+    for name in ("WAVES", "GUI", "PYTEST_CURRENT_TEST"):
+        os.environ.pop(name, None)  # Each changes what cocotb's runner does.
+    with tempfile.TemporaryDirectory() as folder, _letting_child_finish():
+        log, results = Path(folder) / "log", Path(folder) / "results.xml"
+        with suppress(SystemExit, RuntimeError):
+            get_runner("verilator").test(
+                module,
+                TOP,
+                hdl_toplevel_lang="verilog",
+                seed=1,
+                test_args=["--trace", "--trace-file", str(trace.absolute())] if trace else [],
+                build_dir=built,
+                test_dir=folder,
+                results_xml=str(results),
+                log_file=log,
+            )
+        tests, failures = get_results(results) if results.exists() else (0, 0)
+        return Verdict(tests, failures, log.read_text() if log.exists() else "")
+
+
+@contextmanager
+def _letting_child_finish() -> Iterator[None]:
+    """Ctrl-C reaches the simulator too. Wait for it to close its trace before passing that on."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    interrupts: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, frame: interrupts.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if interrupts:
+        raise KeyboardInterrupt

@@ -1,0 +1,69 @@
+"""Sizes just under, at and over KMem and L2."""
+
+import numpy as np
+import pytest
+
+from ane_arch.faults import Fault, FaultCode
+from ane_arch.memory import DeviceMemory
+from ane_arch.modes import Route
+from ane_arch.tensors import Layout
+from ane_compiler.builder import Builder
+from ane_compiler.layers import Convolution, Pointwise, Tensor
+from ane_rtl.memory.kmem import HEADROOM
+from tb.programs.examples import convolutions, normal
+from tb.programs.running import CONFIGS, assert_same
+
+
+def run(drivers, config, program, x):
+    memory = DeviceMemory()
+    job = program.place(memory, {"x": x})
+    outcome = assert_same(drivers(config), CONFIGS[config], memory, job)
+    return outcome, program.collect(memory, job)["y"]
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("spare", [HEADROOM + 2, HEADROOM, HEADROOM - 2, 2, 0, -2, -700])
+def test_a_round_around_the_size_of_kmem(drivers, config, spare):
+    engine = CONFIGS[config]
+    channels, width = (engine.kmem_bytes - spare) // 2, 3
+    # Two tiles, so that the round is needed twice.
+    x, w = normal(1, channels, 2, width), normal(1, channels, 1, 1) / 64
+    builder = Builder(engine.l2_bytes)
+    source, result = builder.input("x", x.shape), builder.output("y", (1, 1, 2, width))
+    builder.add(Convolution(w), [source], result).tile_height = 1
+    outcome, y = run(drivers, config, builder.finish(), x)
+    assert np.allclose(
+        y[0, 0], np.tensordot(w.ravel().astype(float), x[0], 1), rtol=2e-3, atol=2e-3
+    )
+    fetched_once = outcome.counters["kernel_bytes"] < 2 * channels + 64
+    assert fetched_once if spare >= HEADROOM else spare >= 0 or not fetched_once
+
+
+@pytest.mark.parametrize("config", ["m1", "lopsided"])
+@pytest.mark.parametrize("extra_rows", [-1, 0, 1])
+def test_a_source_around_the_size_of_l2(drivers, config, extra_rows):
+    l2_bytes = CONFIGS[config].l2_bytes
+    shape = (1, 8, l2_bytes // (8 * 256) + extra_rows, 128)
+    builder = convolutions(shape, [2], l2_bytes)
+    assert (builder.tasks[0].tile_height < shape[2]) == (extra_rows > 0)
+    assert run(drivers, config, builder.finish(), normal(*shape))[0].fault is None
+
+    builder.tasks[0].update(tile_height=shape[2], src1_route=Route.KEPT)
+    fault = run(drivers, config, builder.finish(), normal(*shape))[0].fault
+    assert fault == (Fault(FaultCode.L2_RANGE, 0) if extra_rows > 0 else None)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("beyond", [-2, 0, 2])
+def test_a_resident_tensor_at_the_end_of_l2(drivers, config, beyond):
+    x, builder = normal(1, 2, 3, 7), Builder(CONFIGS[config].l2_bytes - 256)
+    source, result = builder.input("x", x.shape), builder.output("y", x.shape)
+    resident = Tensor(source.shape, Layout(CONFIGS[config].l2_bytes - 84 + beyond, 0, 42, 14), None)
+    builder.add(Pointwise(), [source], resident)
+    builder.add(Pointwise(), [resident], result)
+    outcome, y = run(drivers, config, builder.finish(), x)
+    if beyond > 0:
+        assert outcome.fault == Fault(FaultCode.L2_RANGE, 0)
+    else:
+        assert np.array_equal(y, x)
+        assert drivers(config).read_l2(resident.layout.base, 84) == x.tobytes()

@@ -1,0 +1,199 @@
+"""Bad programs end in the same named fault on both models, and harm no later job."""
+
+import dataclasses
+import random
+import struct
+
+import pytest
+
+from ane_arch import descriptor
+from ane_arch.faults import Fault, FaultCode
+from ane_arch.host import Manager
+from ane_arch.memory import DeviceMemory
+from ane_arch.modes import ONE, Activation, NeOp, Route, TaskType
+from ane_arch.task import Task
+from ane_golden.machine import Machine
+from tb.programs.examples import convolutions, normal
+from tb.programs.generator import generate
+from tb.programs.running import CONFIGS, assert_same, cycle_bound, place
+
+PATIENCE = 200_000
+"""Where a job's cycle bound is greater, it is aborted instead."""
+TO_CHAIN = {"result_route": Route.CHAIN}
+FROM_CHAIN = {"src1_route": Route.CHAIN, "task_type": TaskType.UNARY, "pre_scale": ONE}
+
+
+def three_tasks(changes):
+    builder = convolutions(channels=(4, 4, 4), l2_bytes=1 << 14)
+    for number, fields in changes.items():
+        builder.tasks[number].update(**fields)
+    return builder.finish()
+
+
+def placed(program):
+    memory = DeviceMemory()
+    return memory, program.place(memory, {"x": normal(1, 4, 6, 9)})
+
+
+def fault_of(drivers, config, memory, job):
+    """On both models. A good program must follow it."""
+    driver = drivers(config)
+    fault = assert_same(driver, CONFIGS[config], memory, job).fault
+    assert driver.field(Manager.fault) == (fault.code if fault else 0)
+    assert driver.field(Manager.fault_task) == (fault.task if fault else 0)
+    assert driver.bus.bus_is_quiet
+    assert assert_same(driver, CONFIGS[config], *placed(three_tasks({}))).fault is None
+    return fault
+
+
+@pytest.mark.parametrize("config", ["small", "m1"])
+@pytest.mark.parametrize(
+    ("changes", "code", "task"),
+    [
+        ({0: {"in_width": 0}}, "ZERO_SIZE", 0),
+        ({2: {"tile_height": 0}}, "ZERO_SIZE", 2),
+        ({1: {"stride_y": 0, "task_type": 0, "activation": 3}}, "ZERO_SIZE", 1),
+        ({1: {"task_type": 1}}, "UNIMPLEMENTED", 1),
+        ({1: {"stride_x": 3}}, "UNIMPLEMENTED", 1),
+        ({1: {"in_depth": 2}}, "UNIMPLEMENTED", 1),
+        ({1: {"activation": Activation.TABLE, "ne_enable": 0}}, "UNIMPLEMENTED", 1),
+        ({1: {"ne_op": NeOp.BYPASS, "bias": 0}}, "INCONSISTENT", 1),
+        ({1: {"unicast": 1, "unicast_channels": 3}}, "INCONSISTENT", 1),
+        ({1: {"src1_l2_channel": 4}}, "INCONSISTENT", 1),
+        ({1: {"src1_l2_row": 16}}, "INCONSISTENT", 1),
+        ({1: {"result_dma": 0}}, "INCONSISTENT", 1),
+        ({1: {"cores_log2": 0, "round_log2": 6, "out_channels": 33}}, "INCONSISTENT", 1),
+        ({1: {"result_dram_row": 65}}, "MISALIGNED", 1),
+        ({1: {"kernel2_offset": 32}}, "MISALIGNED", 1),
+        ({1: {"src1_l2_base": 2 << 20}}, "L2_RANGE", 1),
+        ({2: TO_CHAIN}, "BROKEN_CHAIN", 2),
+        ({1: TO_CHAIN}, "BROKEN_CHAIN", 1),
+        ({1: FROM_CHAIN}, "BROKEN_CHAIN", 1),
+        ({0: TO_CHAIN, 1: {"src1_route": Route.CHAIN}}, "BROKEN_CHAIN", 0),
+        ({0: TO_CHAIN, 1: {**FROM_CHAIN, "task_type": TaskType.UNARY_REDUCE}}, "BROKEN_CHAIN", 0),
+        ({0: TO_CHAIN, 1: {**FROM_CHAIN, "in_width": 8}}, "BROKEN_CHAIN", 0),
+        ({0: TO_CHAIN, 1: {**FROM_CHAIN, "groups": 0}}, "ZERO_SIZE", 1),
+        ({1: {"kernel3_length": 64}}, "KERNEL_SHORT", 1),
+        ({1: {"kernel0_enable": 0}}, "KERNEL_SHORT", 1),
+        ({1: {"kernel_bar": 9}}, "BUS_ERROR", 1),
+        ({1: {"src1_bar": 9}}, "BUS_ERROR", 1),
+        ({1: {"result_bar": 0}}, "BUS_ERROR", 1),
+        ({0: TO_CHAIN, 1: {**FROM_CHAIN, "result_bar": 9}}, "BUS_ERROR", 1),
+        # The lowest code of the earliest task, whatever was fetched ahead.
+        ({1: {"src1_bar": 9, "kernel3_length": 64}}, "KERNEL_SHORT", 1),
+        ({0: {"result_bar": 9}, 1: {"in_width": 0}}, "BUS_ERROR", 0),
+        (
+            {0: {**TO_CHAIN, "kernel1_enable": 0}, 1: {**FROM_CHAIN, "result_bar": 9}},
+            "KERNEL_SHORT",
+            0,
+        ),
+    ],
+)
+def test_a_bad_field(drivers, config, changes, code, task):
+    assert fault_of(drivers, config, *placed(three_tasks(changes))) == Fault(FaultCode[code], task)
+
+
+@pytest.mark.parametrize(
+    ("offset", "word", "code", "task"),
+    [
+        (0x300 + 0x228, 0x0C008900, "UNKNOWN_REGISTER", 1),
+        (0x300 + 0x254, 0x1C017800, "PACKET_OVERRUN", 1),
+        (0x300 + 0x04, 5 << 16, "PACKET_OVERRUN", 2),
+        (0x300 + 0x1C, 1 << 24, "FETCH_ERROR", 2),
+    ],
+)
+def test_a_bad_descriptor_word(drivers, offset, word, code, task):
+    memory, job = placed(three_tasks({}))
+    struct.pack_into("<I", memory.mapped_from(job.bars[0]), offset, word)
+    assert fault_of(drivers, "small", memory, job) == Fault(FaultCode[code], task)
+
+
+def test_a_job_of_no_tasks(drivers):
+    memory, job = placed(three_tasks({}))
+    empty = dataclasses.replace(job, task_count=0)
+    assert fault_of(drivers, "small", memory, empty) == Fault(FaultCode.ZERO_SIZE, 0)
+
+
+def test_a_table_with_no_such_mode(drivers):
+    memory, job = placed(three_tasks({0: {"activation": Activation.TABLE, "kernel0_length": 512}}))
+    memory.mapped_from(job.bars[1])[84:86] = [8, 0]
+    assert fault_of(drivers, "small", memory, job) == Fault(FaultCode.UNIMPLEMENTED, 0)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"palette": 1, "palette_bits": 1}, {"src1_format": 1, "weight_format": 1}]
+)
+def test_a_part_that_the_configuration_leaves_out(drivers, fields):
+    program = three_tasks({1: fields})
+    assert fault_of(drivers, "lopsided", *placed(program)) == Fault(FaultCode.UNIMPLEMENTED, 1)
+    assert fault_of(drivers, "small", *placed(program)) is None
+
+
+def test_an_abort_at_any_moment(drivers):
+    driver, aborted = drivers("small"), set()
+    for delay in range(0, 3000, 23):
+        memory, job = placed(three_tasks({}))
+        driver.bus.attach(memory)
+        driver.enqueue(job)
+        driver.push(job)
+        driver.bus.wait(delay)
+        driver.abort()
+        assert driver.bus.bus_is_quiet
+        (event,) = driver.collect()
+        aborted.add(event.fault)
+        assert fault_of(drivers, "small", *placed(three_tasks({}))) is None
+    assert aborted == {None, *(Fault(FaultCode.ABORTED, task) for task in range(3))}
+
+
+def corrupt(r, program):
+    """One to three words of descriptors or weights: a flipped bit, a field's extreme, or noise."""
+    descriptors, weights = bytearray(program.descriptors), bytearray(program.kernel)
+    probe = descriptor.encode(
+        Task({f.address: f.address | 1 << 31 for f in Task.fields.values()}, has_kernel_writer=0)
+    )
+    for _ in range(r.choice([1, 1, 2, 3])):
+        target, field = descriptors, r.choice(LIVE_FIELDS)
+        at = r.randrange(program.task_count) * 0x300
+        at += max(probe.find(struct.pack("<I", field.address | 1 << 31)), 0)
+        if r.random() < 0.25:
+            target = weights if weights and r.random() < 0.4 else descriptors
+            at = 4 * r.randrange(min(len(target), 2000) // 4)
+        (word,) = struct.unpack_from("<I", target, at)
+        value = (
+            r.choice([0, 1, field.limit, field.extract(word) + 1, r.getrandbits(4)]) & field.limit
+        )
+        changed = word & ~field.place(field.limit) | field.place(value)
+        choices = [changed, changed, word ^ 1 << r.randrange(32), r.getrandbits(32)]
+        struct.pack_into("<I", target, at, r.choice(choices))
+    return dataclasses.replace(program, descriptors=bytes(descriptors), kernel=bytes(weights))
+
+
+LIVE_FIELDS = [f for name, f in Task.fields.items() if not f.hint and not name[6:7].isdigit()]
+LIVE_FIELDS += [Task.fields[f"kernel0_{name}"] for name in ("enable", "offset", "length")]
+
+
+@pytest.mark.parametrize(
+    ("count", "shard"),
+    [(200, 0), *(pytest.param(1000, n, marks=pytest.mark.regress) for n in range(1, 6))],
+)
+def test_corrupted_programs_end_in_time(drivers, count, shard):
+    config, driver, endings = CONFIGS["small"], drivers("small"), []
+    for number in range(count):
+        r = random.Random(f"{shard} {number}")
+        sample = generate(r, config)
+        program = corrupt(r, sample.program)
+        memory, job = place(sample, program)
+        bound = cycle_bound(program, config, config.dram_latency)
+        before = memory.copy()
+        # Three cycles in four of an abort's patience would show nothing new.
+        limit = bound if bound <= PATIENCE else r.randrange(PATIENCE // 4)
+        outcome = driver.run(memory, job, cycle_limit=limit)
+        endings.append(outcome.fault.code if outcome.fault else FaultCode.NONE)
+        assert driver.bus.bus_is_quiet, number
+        if endings[-1] == FaultCode.ABORTED:
+            assert bound > PATIENCE, number
+        else:
+            assert outcome.counters["cycles"] <= bound, number
+            assert outcome.fault == Machine(config).run(before, job).fault, number
+        assert assert_same(driver, config, *placed(three_tasks({}))).fault is None, number
+    assert len(set(endings)) >= 9

@@ -1,0 +1,250 @@
+"""Task manager: 8 queues, ping-pong slots, priorities, events and irq."""
+
+import itertools
+import random
+
+import pytest
+from amaranth import Module
+from amaranth.lib import wiring
+from cocotb.triggers import ClockCycles
+
+from ane_arch.faults import Fault, FaultCode
+from ane_arch.host import BARS, EVENTS, QUEUES, Manager, Queue, queue_address
+from ane_arch.memory import Event, Job
+from ane_golden.queues import TaskQueues
+from ane_rtl import axi
+from ane_rtl.control.register_bus import RegisterBridge
+from ane_rtl.control.task_manager import JobPort, TaskManager
+from ane_rtl.layouts import Ending, Launch
+from ane_sim.cocotb_bus import Host
+from ane_sim.driver import BusError
+from tb.rtl.harness import bench_test, collect, pack, send, start, unpack
+
+WAVES = {
+    "host": ["clk", "bridge.address[21:0]", "bridge.w_data[31:0]", "bridge.writing", "irq"],
+    "slots": ["manager.queues.armed[15:0]", "manager.queues.locked[15:0]", "manager.chosen[3:0]"],
+    "job": ["job_launch_valid", "job_ending_valid", "manager.waiting[4:0]"],
+}
+FLAGS = ("write_dropped", "push_refused", "event_lost")
+
+
+class BehindAxi(wiring.Component):
+    s_axil: wiring.In(axi.Lite)
+    job: wiring.Out(JobPort)
+    irq: wiring.Out(1)
+
+    def elaborate(self, platform):
+        m = Module()
+        m.submodules.bridge = bridge = RegisterBridge(2)
+        m.submodules.manager = manager = TaskManager()
+        wiring.connect(m, wiring.flipped(self.s_axil), bridge.host)
+        wiring.connect(m, bridge.devices[0], manager.bus)
+        wiring.connect(m, bridge.devices[1], manager.queue_bus)
+        wiring.connect(m, manager.job, wiring.flipped(self.job))
+        m.d.comb += self.irq.eq(manager.irq)
+        return m
+
+
+design = BehindAxi
+
+
+class QueueBench:
+    """Does each thing to the RTL and to the golden model, and plays the engine behind them."""
+
+    @classmethod
+    async def start(cls, dut):
+        bench = cls()
+        bench.dut, bench.host, bench.model = dut, Host(dut, stalls=0.2), TaskQueues()
+        await start(dut)
+        bench.launches = collect(dut, "job_launch", 0.3)
+        for field in (Manager.enable, Manager.irq_enable):
+            await bench.host.write(field.address, field.place(1))
+        # A reset leaves RAM as the test before had it.
+        for slot in itertools.chain(*bench.model.slots):
+            first = bench.address(slot, "bars")
+            slot.bars = [await bench.host.read(first + 4 * n) for n in range(BARS)]
+        return bench
+
+    async def field(self, field, queue=None):
+        address = field.address if queue is None else queue_address(queue, field)
+        return field.extract(await self.host.read(address))
+
+    def address(self, slot, name):
+        return queue_address(slot.queue, Queue.fields[f"{name}{slot.number}"])
+
+    async def write_bar(self, slot, index):
+        value = random.getrandbits(32)
+        await self.host.write(self.address(slot, "bars") + 4 * index, value)
+        self.model.write_bar(slot, index, value)
+        assert await self.host.read(self.address(slot, "bars") + 4 * index) == slot.bars[index]
+
+    async def arm(self, slot, armed=True):
+        network_id = random.getrandbits(8)
+        await self.host.write(self.address(slot, "armed"), network_id << 8 | armed)
+        self.model.write_network(slot, network_id, armed)
+
+    async def set_priority(self, queue, priority):
+        await self.host.write(queue_address(queue, Queue.priority), priority)
+        self.model.priorities[queue] = priority
+
+    async def stage(self):
+        self.staged = random.getrandbits(32), random.randint(1, 512), random.getrandbits(16)
+        address, words, count = self.staged
+        await self.host.write(Manager.address.address, address)
+        await self.host.write(Manager.task_count.address, words - 1 << 16 | count)
+
+    async def push(self, queue):
+        await self.host.write(Manager.push_queue.address, Manager.push_queue.place(queue))
+        self.model.push(queue, self.staged[0], 4 * self.staged[1], self.staged[2])
+        await self.settle()
+
+    async def submit(self, slot):
+        await self.arm(slot)
+        await self.stage()
+        await self.push(slot.queue)
+
+    async def end(self, fault=None):
+        """The running job must still have the BARs that it was pushed with."""
+        assert await self.bars() == self.model.running.job.bars
+        ending = {"fault": fault.code, "task": fault.task} if fault else {}
+        await send(self.dut, "job_ending", [pack(Ending, **ending)])
+        self.model.end(fault)
+        await self.settle()
+
+    async def bars(self):
+        values = []
+        for index in range(BARS + 1):
+            self.dut.job_bar_index.value = index % BARS
+            await ClockCycles(self.dut.clk, 1)
+            values.append(int(self.dut.job_bar.value))
+        return tuple(values[1:])
+
+    async def settle(self):
+        await ClockCycles(self.dut.clk, 30)
+        wanted, started = self.model.start(), None
+        if self.launches:
+            launch, network_id = (
+                unpack(Launch, self.launches.pop()),
+                await self.field(Manager.committed),
+            )
+            first_bytes = 4 * (launch.words_minus_1 + 1)
+            started = Job(
+                await self.bars(), launch.address, first_bytes, launch.task_count, network_id
+            )
+        assert started == wanted
+        assert await self.field(Manager.idle) == (self.model.running is None)
+
+    async def check_status(self, queue):
+        vacant = sum(1 << slot.number - 1 for slot in self.model.slots[queue] if not slot.job)
+        assert await self.field(Queue.vacant, queue) == vacant
+        for slot in self.model.slots[queue]:
+            assert (
+                await self.host.read(self.address(slot, "armed"))
+                == slot.network_id << 8 | slot.armed
+            )
+        flags = Manager(
+            {Manager.event_lost.address: await self.host.read(Manager.event_lost.address)}
+        )
+        assert {name for name in FLAGS if flags[name]} == self.model.flags
+        await self.host.write(Manager.event_lost.address, 0b111)
+        self.model.flags.clear()
+
+    async def drain_events(self):
+        events = []
+        while self.model.events:
+            assert self.dut.irq.value
+            assert await self.field(Manager.events) == len(self.model.events)
+            group = range(Manager.event_count.address, Manager.event_pop.address + 4, 4)
+            seen = Manager({address: await self.host.read(address) for address in group})
+            fault = Fault(seen.event_fault, seen.event_task) if seen.event_fault else None
+            events.append(
+                Event(seen.event_network_id, seen.event_queue, seen.event_slot + 1, fault)
+            )
+            assert events[-1] == self.model.events.popleft()
+            await self.host.write(Manager.irq_acknowledge.address, 0b10)
+        await ClockCycles(self.dut.clk, 2)
+        assert not self.dut.irq.value
+        return events
+
+
+@bench_test
+async def nothing_starts_before_the_push(dut):
+    bench = await QueueBench.start(dut)
+    await bench.arm(bench.model.slots[4][0])
+    await bench.stage()
+    await ClockCycles(dut.clk, 200)
+    assert not bench.launches and await bench.field(Manager.idle)
+    await bench.push(4)
+    assert bench.model.running
+
+
+@bench_test
+async def one_slot_runs_while_the_other_is_rewritten(dut):
+    bench = await QueueBench.start(dut)
+    slots = bench.model.slots[2]
+    await bench.submit(slots[0])
+    for turn in range(1, 4):
+        running, free = slots[1 - turn % 2], slots[turn % 2]
+        for index in range(BARS):
+            await bench.write_bar(free, index)
+        await bench.write_bar(running, 5)
+        await bench.arm(running)
+        await bench.submit(free)
+        await bench.push(2)
+        assert bench.model.flags == {"write_dropped", "push_refused"}
+        await bench.check_status(2)
+        await bench.end()
+        assert bench.model.running is free
+
+
+@bench_test
+async def priorities_then_turns_and_a_full_event_fifo(dut):
+    bench = await QueueBench.start(dut)
+    for queue, priority in enumerate((3, 3, 3, 9, 0, 63, 3, 1)):
+        await bench.set_priority(queue, priority)
+    for slots in bench.model.slots:
+        await bench.submit(slots[1])
+        await bench.submit(slots[0])
+    await bench.end()
+    await bench.submit(bench.model.slots[0][1])
+    while bench.model.running:
+        await bench.end()
+    assert bench.model.flags == {"event_lost"}
+    await bench.check_status(0)
+    order = [event.queue for event in await bench.drain_events()]
+    assert order == [0, 5, 5, 3, 3, 1, 2, 6, 0, 1, 2, 6, 0, 7, 7, 4] and len(order) == EVENTS
+
+
+@bench_test
+async def random_traffic(dut):
+    bench = await QueueBench.start(dut)
+    await bench.stage()
+    for _ in range(250):
+        queue = random.choice([0, 1, 7, random.randrange(QUEUES)])
+        slot = random.choice(bench.model.slots[queue])
+        match random.randrange(9):
+            case 0:
+                await bench.write_bar(slot, random.choice([0, 1, BARS - 1]))
+            case 1:
+                await bench.arm(slot, random.random() < 0.8)
+            case 2:
+                await bench.push(queue)
+            case 3 | 4:
+                await bench.submit(slot)
+            case 5:
+                await bench.set_priority(queue, random.randrange(3))
+            case 6 | 7 if bench.model.running:
+                fault = Fault(random.choice(list(FaultCode)[1:]), random.getrandbits(16))
+                await bench.end(random.choice([None, fault]))
+            case _:
+                await bench.check_status(queue)
+                await bench.drain_events()
+
+
+@bench_test
+async def bad_accesses_are_refused(dut):
+    bench = await QueueBench.start(dut)
+    with pytest.raises(BusError):
+        await bench.host.read(queue_address(QUEUES, Queue.status))
+    assert (await bench.host.master.write(Manager.address.address, b"\xff")).resp == axi.SLVERR
+    assert await bench.field(Manager.address) == 0

@@ -1,0 +1,87 @@
+"""Scatter and result DMA: transposes, phases, interleave and bursts."""
+
+import itertools
+
+import numpy as np
+from amaranth import Module
+from amaranth.lib import wiring
+from cocotb.triggers import ClockCycles
+from cocotbext.axi import AxiRamWrite, AxiWriteBus
+
+from ane_arch.config import NAMED
+from ane_arch.memory import Buffer, DeviceMemory
+from ane_golden.access import View
+from ane_rtl import axi
+from ane_rtl.layouts import Run
+from ane_rtl.memory.result_dma import ResultDma
+from ane_rtl.memory.scatter import Scatter
+from ane_rtl.plan import ResultPlan
+from ane_rtl.streams import Sink, forward
+from ane_sim.cocotb_bus import stall
+from tb.rtl.harness import bench_test, bits_of, generator, pack, send, start, to_bus, until
+from tb.rtl.memory.tensor_bench import random_layout, random_tensor, strides
+
+CONFIG = NAMED["small"]
+SIZE = 1 << 17
+WAVES = {
+    "runs": ["clk", "i_valid", "i_ready", "scatter.address[31:0]"],
+    "bus": ["dma.held", "dma.merges", "bus_awvalid", "bus_awaddr[31:0]", "bus_wstrb[31:0]"],
+}
+
+
+class ToDram(wiring.Component):
+    result: wiring.In(ResultPlan)
+    i: Sink(Run(CONFIG))
+    bus: wiring.Out(axi.Write(CONFIG.bus_bytes))
+    busy: wiring.Out(1)
+
+    def elaborate(self, platform):
+        m = Module()
+        m.submodules.scatter = scatter = Scatter(CONFIG)
+        m.submodules.dma = dma = ResultDma(CONFIG)
+        wiring.connect(m, dma.bus, wiring.flipped(self.bus))
+        m.d.comb += forward(self.i, scatter.i) + forward(scatter.o, dma.i)
+        m.d.comb += [scatter.result.eq(self.result), dma.flush.eq(~scatter.busy)]
+        m.d.comb += self.busy.eq(scatter.busy | dma.busy)
+        return m
+
+
+design = ToDram
+
+
+def runs(y, alternate):
+    step = 1 + alternate
+    for (g, c, row), phase in itertools.product(np.ndindex(y.shape[:3]), range(step)):
+        for x in range(phase, y.shape[3], step * CONFIG.vector_width):
+            elements = y[g, c, row, x::step][: CONFIG.vector_width]
+            place = {"group": g, "channel": c, "y": row, "x": x, "count": len(elements)}
+            yield pack(Run(CONFIG), data=to_bus([*elements, 0xFFFF], 16), place=place)
+
+
+@bench_test
+async def every_element_lands_and_the_guard_bytes_stay(dut):
+    ram = AxiRamWrite(AxiWriteBus.from_prefix(dut, "bus"), dut.clk, dut.rst, size=SIZE)
+    stall(ram, 0.3)
+    await start(dut)
+    for interleave, transposed, alternate in itertools.product((1, 1, 2, 4, 8), (0, 1), (0, 1)):
+        shape, element = random_tensor()
+        y = bits_of(generator().integers(0, 1 << 16, shape).astype(f"u{element.size}"))
+        stored = shape.transposed() if transposed else shape
+        layout = random_layout(stored, element, 4096, interleave)
+        flags = {"to_dram": 1, "transposed": transposed, "alternate": alternate}
+        dut.result.value = pack(ResultPlan, strides=strides(layout), format=element, **flags)
+        ram.write(0, b"\xa5" * SIZE)
+        await send(dut, "i", runs(y, alternate), idle=0.1)
+        await until(dut, lambda: not dut.busy.value)
+        await ClockCycles(dut.clk, 1)
+
+        wanted = DeviceMemory()
+        wanted.buffers.append(Buffer(0, np.full(SIZE, 0xA5, np.uint8), writable=True))
+        elements = (y.swapaxes(1, 3) if transposed else y).view(element.dtype)
+        View.in_dram(wanted, 0, layout, stored, element).write(elements)
+        assert ram.read(0, SIZE) == wanted.buffers[0].data.tobytes(), (
+            shape,
+            element,
+            layout,
+            flags,
+        )

@@ -1,0 +1,66 @@
+"""Source DMA: boxes, interleave and 4 KiB boundaries."""
+
+import numpy as np
+
+from ane_arch.config import NAMED
+from ane_arch.memory import DeviceMemory
+from ane_golden.access import View
+from ane_rtl.layouts import WriteBeat
+from ane_rtl.memory.source_dma import Box, SourceDma
+from ane_rtl.plan import SourcePlan
+from tb.rtl.harness import (
+    bench_test,
+    collect,
+    generator,
+    pack,
+    send,
+    serve_reads,
+    start,
+    unpack,
+    until,
+)
+from tb.rtl.memory.tensor_bench import apply_write, random_layout, random_tensor, strides
+
+CONFIG = NAMED["small"]
+WAVES = {
+    "requests": ["clk", "i_valid", "request_valid", "request_payload[39:0]"],
+    "beats": ["beats_valid", "offset[4:0]", "count[5:0]", "l2_valid"],
+}
+
+
+def design():
+    return SourceDma(CONFIG)
+
+
+@bench_test
+async def boxes_land_side_by_side_and_nothing_else_is_written(dut):
+    await start(dut)
+    memory, numbers = DeviceMemory(), generator()
+    buffer = memory.allocate(1 << 17)
+    buffer.data[:] = numbers.integers(1, 256, buffer.data.size)
+    serve_reads(dut, "request", "beats", memory, CONFIG)
+    writes = collect(dut, "l2")
+    for interleave in (1, 2, 4, 8) * 8:
+        shape, element = random_tensor()
+        dram = random_layout(shape, element, buffer.address + 4096, interleave)
+        l2 = random_layout(shape, element, 256)
+        _, c, y, x = (int(numbers.integers(size)) // 2 for size in shape)
+        dut.source.value = pack(SourcePlan, dram=strides(dram), l2=strides(l2), format=element)
+        sizes = {
+            "channels": shape.channels - c,
+            "height": shape.height - y,
+            "width": shape.width - x,
+        }
+        writes.clear()
+        await send(dut, "i", [pack(Box, group=1, channel=c, y=y, x=x, **sizes)])
+        await until(dut, lambda: not dut.busy.value)
+
+        got, wanted = np.zeros((2, 1 << 14), np.uint8)
+        for word in writes:
+            apply_write(unpack(WriteBeat(CONFIG), word), CONFIG.bus_bytes, got.__setitem__)
+        area = np.zeros(shape, element.dtype)
+        area[1, c:, : shape.height - y, : shape.width - x] = View.in_dram(
+            memory, 0, dram, shape, element
+        ).read()[1, c:, y:, x:]
+        View.in_l2(wanted, l2, shape, element).write(area)
+        assert np.array_equal(got, wanted), (shape, element, dram, (c, y, x))

@@ -1,0 +1,116 @@
+"""Saturating accumulator: the sticky flag and FP16 readout."""
+
+import random
+
+import numpy as np
+from amaranth import Const, Module
+from amaranth.lib import wiring
+from cocotb.triggers import RisingEdge
+
+from ane_arch.modes import Format
+from ane_golden import mac, wide
+from ane_rtl import wide as rtl_wide
+from ane_rtl.ne.accumulator import BANK_SUMS, Accumulator, Drain, Sum, Update, begin_readout
+from tb.rtl.harness import bench_test, pack, start, unpack
+
+WAVES = {
+    "terms": ["clk", "update[6:0]", "term[31:0]", "too_large"],
+    "sum": ["accumulator.old[31:0]", "accumulator.stuck", "accumulator.value[31:0]"],
+    "readout": ["drain[5:0]", "half[15:0]"],
+}
+
+
+class WithReadout(wiring.Component):
+    def __init__(self):
+        self.accumulator = Accumulator()
+        super().__init__({**self.accumulator.signature.members, "half": wiring.Out(16)})
+
+    def elaborate(self, platform):
+        m = Module()
+        m.submodules.accumulator = accumulator = self.accumulator
+        for name in ("update", "term", "too_large", "negative", "drain"):
+            m.d.comb += getattr(accumulator, name).eq(getattr(self, name))
+        size, rest = begin_readout(m, "sum", accumulator.drained)
+        value = rtl_wide.normalise(m, "value", rest.sign, size, rest.exponent)
+        m.d.comb += self.drained.eq(accumulator.drained)
+        m.d.comb += self.half.eq(rtl_wide.store(m, "stored", value, Const(Format.FP16)))
+        return m
+
+
+design = WithReadout
+
+
+def drive(dut, term, address, first):
+    dut.update.value = pack(Update, valid=1, first=first, address=address)
+    dut.term.value = term & 0xFFFFFFFF
+    dut.too_large.value = int(not mac.LOWEST <= term <= mac.HIGHEST)
+    dut.negative.value = int(term < 0)
+
+
+def assert_drained(dut, sums):
+    drained = unpack(Sum, dut.drained.value)
+    assert (drained.value, drained.overflowed) == (sums.value.item(), sums.overflowed.item())
+    assert int(dut.half.value) == wide.store(mac.read_out(sums)).view(np.uint16).item()
+
+
+async def total(dut, terms):
+    """The FP16 word, once it has been held to the golden model's."""
+    sums, dut.drain.value = mac.Sums.zeros((1,)), 0
+    for n, term in enumerate(terms):
+        drive(dut, term, 0, first=n == 0)
+        sums = mac.accumulate(sums, np.array([term]))
+        await RisingEdge(dut.clk)
+    dut.update.value, dut.drain.value = 0, pack(Drain, valid=1)
+    await RisingEdge(dut.clk)
+    assert_drained(dut, sums)
+    return int(dut.half.value)
+
+
+@bench_test
+async def the_limits_measured_on_an_m1(dut):
+    await start(dut)
+    for value, word in {127.9375: 0x77FF, 128: 0x7C00, -128: 0xF800, -128.125: 0xFC00}.items():
+        assert await total(dut, [int(value * 65536)] * 256) == word
+
+
+@bench_test
+async def the_first_overflow_sticks(dut):
+    await start(dut)
+    big = 20_000 << 16
+    assert await total(dut, [big, big, -big, -big, -big, -big, -big]) == 0x7C00
+    assert await total(dut, [-big, -big, 1 << 40]) == 0xFC00
+    assert await total(dut, [-big, 1 << 31]) == 0x7C00
+    assert await total(dut, [big, -big, big, -big, 1 << 16]) == 0x3C00
+
+
+@bench_test
+async def readout_around_every_tie(dut):
+    await start(dut)
+    assert await total(dut, [2049 << 16]) == 0x6801
+    for top in range(31):
+        for leading in (0x800, 0x801, 0xFFF, random.randrange(0x800, 0x1000)):
+            tie = leading << top >> 11
+            for term in (tie - 1, tie, tie + 1):
+                await total(dut, [term])
+                await total(dut, [-term])
+
+
+@bench_test
+async def one_bank_fills_while_the_other_drains(dut):
+    await start(dut)
+    sums = {}
+    for cycle in range(4000):
+        bank = cycle // 100 % 2
+        target = bank * BANK_SUMS + random.choice([0, 0, random.randrange(BANK_SUMS)])
+        first = target not in sums or random.random() < 0.15
+        term = random.randint(-1 << 31, 1 << 31) >> random.choice([0, 1, 3, 12])
+        drive(dut, term, target, first)
+        others = [address for address in sums if address // BANK_SUMS != bank]
+        drained = random.choice(others) if others else None
+        dut.drain.value = pack(Drain, valid=bool(others), address=drained or 0)
+        await RisingEdge(dut.clk)
+        if others:
+            assert_drained(dut, sums[drained])
+        sums[target] = mac.accumulate(
+            mac.Sums.zeros((1,)) if first else sums[target], np.array([term])
+        )

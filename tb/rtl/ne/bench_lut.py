@@ -1,0 +1,80 @@
+"""LUT interpolator: all 65,536 inputs of four tables; ten modes."""
+
+import random
+
+import numpy as np
+
+from ane_arch.modes import ONE, Activation, Format, NeOp
+from ane_arch.table import Negative, Table, TableMode
+from ane_arch.task import Task
+from ane_compiler import tables
+from ane_golden import lut, wide
+from tb.rtl.harness import assert_bits, bench_test, generator
+from tb.rtl.ne.post_bench import WIDTH, PostBench
+
+design = PostBench.design
+WAVES = {
+    "streams": ["clk", "table_valid", "terms_valid", "terms_ready", "o_valid", "o_ready"],
+    "lane 0": [
+        f"unit.lanes.lane0.logic.activation.{name}"
+        for name in (
+            *("x[18:0]", "i_index[5:0]", "i_beyond", "o_near[18:0]", "o_rise[18:0]"),
+            *("o_weight[18:0]", "y[18:0]"),
+        )
+    ],
+}
+EVERY_INPUT = np.arange(1 << 16)
+IMPULSE = Table((*tables.TANH.words[:4], *[0] * 8, ONE, *[0] * 24, *tables.TANH.words[-6:]))
+"""The probe of eiln.github.io/posts/ane.html: only the knot at 1 is not zero."""
+
+
+async def check(bench, table, x, post_scale=ONE):
+    task = Task(ne_op=NeOp.BYPASS, activation=Activation.TABLE, post_scale=post_scale)
+    task.update(src1_format=Format.FP16, result_format=Format.FP16)
+    await bench.configure(task, table)
+    got = await bench.fold(x.reshape(-1, 1, WIDTH))
+    scaled = wide.multiply(wide.from_bits(x), wide.from_bits(post_scale))
+    wanted = wide.store(lut.apply(table, scaled)).view(np.uint16)
+    assert_bits(got, wanted, lambda at: f"{table} at {x[at]:#06x}")
+    return got.view(np.float16)
+
+
+@bench_test
+async def every_input_of_apples_tables(dut):
+    bench = await PostBench.start(dut, stall=0)
+    for table in (tables.TANH, tables.SIGMOID, tables.GELU):
+        await check(bench, table, EVERY_INPUT)
+
+
+@bench_test
+async def an_impulse_gives_a_triangle(dut):
+    y = await check(await PostBench.start(dut, stall=0), IMPULSE, EVERY_INPUT)
+    x = wide.from_bits(EVERY_INPUT)
+    under = np.abs(x) < 4
+    assert np.array_equal(np.abs(y[under]), np.maximum(1 - 8 * np.abs(np.abs(x[under]) - 1), 0))
+
+
+@bench_test
+async def every_mode_with_clamps_tails_and_stalls(dut):
+    bench, numbers = await PostBench.start(dut, stall=0.2), generator()
+    for mode in TableMode:
+        for resolution in (-3, 0, 2, 4, 5, 6, 9, 64):
+            values = (numbers.standard_normal(41) * 4).astype(np.float16)
+            limits = np.sort(values[33:35] * 4) if random.random() < 0.3 else (-np.inf, np.inf)
+            table = Table.build(
+                values[:33],
+                mode=mode,
+                resolution=resolution,
+                limits=limits,
+                outputs=values[35:37],
+                low_line=values[37:39],
+                high_line=values[39:],
+                absolute=random.random() < 0.3,
+                negative=random.choice([Negative.KEEP, *Negative]),
+            )
+            knots = np.arange(-35, 35) / 2.0 ** min(resolution, 9)
+            special = np.array([*knots, *limits], np.float16).view(np.uint16)
+            x = np.concatenate(
+                [special, special + 1, special - 1, numbers.integers(0, 1 << 16, 296)]
+            )
+            await check(bench, table, x, random.choice([ONE, ONE, 0x3DC5, 0x0001, 0x7BFF]))

@@ -1,0 +1,135 @@
+"""Planar engine: every operation, reduction and finish."""
+
+import itertools
+import random
+
+import cocotb
+import numpy as np
+
+from ane_arch.config import NAMED
+from ane_arch.modes import ONE, REDUCING, Finish, Format, PeOp, Reduction, TaskType
+from ane_arch.task import Task
+from ane_golden import planar, wide
+from ane_rtl.layouts import Run
+from ane_rtl.memory.fetcher import Fetch, Fetched
+from ane_rtl.pe.planar import OFFSET_TAG, PlanarEngine
+from ane_rtl.plan import PlanarPlan
+from tb.rtl.harness import (
+    assert_bits,
+    bench_test,
+    bits_of,
+    collect,
+    from_bus,
+    from_task,
+    generator,
+    pack,
+    send,
+    start,
+    to_bus,
+    unpack,
+    until,
+)
+
+CONFIG = NAMED["small"]
+WIDTH, RUN = CONFIG.vector_width, Run(CONFIG)
+SHAPE = (2, 3, 2, 11)
+WAVES = {
+    "streams": ["clk", "i_valid", "i_ready", "fetched_valid", "o_valid", "o_ready"],
+    "lane 0": [f"unit.lanes.lane0.logic.{n}[18:0]" for n in ("l_a", "l_b", "t_total", "r_v")],
+    "reduction": ["reducer.o__valid", "finisher.fsm_state[3:0]", "finisher.r[18:0]"],
+}
+
+
+def design():
+    return PlanarEngine(CONFIG)
+
+
+class PlanarBench:
+    def __init__(self, dut):
+        self.dut, self.results = dut, collect(dut, "o", 0.2)
+        cocotb.start_soon(self.serve_second(collect(dut, "fetches", 0.2)))
+
+    async def serve_second(self, requests):
+        while True:
+            await until(self.dut, lambda: requests)
+            ask = unpack(Fetch(OFFSET_TAG), requests.pop(0))
+            row = np.broadcast_to(bits_of(self.second)[ask.group, ask.channel, ask.y], SHAPE[3])
+            answer = pack(Fetched(WIDTH, OFFSET_TAG), data=to_bus(row[ask.x :], 16), tag=ask.tag)
+            await send(self.dut, "fetched", [answer])
+
+    async def check(self, task, first, second=None):
+        self.second = second
+        task.groups, task.in_channels, task.in_height, task.in_width = SHAPE
+        self.dut.plan.value = from_task(PlanarPlan, task)
+        runs = []
+        for (g, c, y), x in itertools.product(np.ndindex(SHAPE[:3]), range(0, SHAPE[3], WIDTH)):
+            elements = bits_of(first)[g, c, y, x : x + WIDTH]
+            place = {"group": g, "channel": c, "y": y, "x": x, "count": len(elements)}
+            runs.append(pack(RUN, data=to_bus([*elements, 0x7B00, 0xFB00], 16), place=place))
+        self.results.clear()
+        await send(self.dut, "i", runs, 0.2)
+        await until(self.dut, lambda: not self.dut.busy.value)
+
+        sources = (wide.load(source) for source in (first, second) if source is not None)
+        wanted = bits_of(wide.store(planar.compute(task, *sources), Format(task.result_format)))
+        got = np.zeros_like(wanted)
+        for run in (unpack(RUN, word) for word in self.results):
+            at = run.place
+            got[at.group, at.channel, at.y, at.x :][: at.count] = from_bus(run.data, 16, at.count)
+        assert_bits(got, wanted, lambda at: f"{task}, element {at}")
+        return got
+
+
+def elements(shape, element):
+    numbers = generator()
+    if element is Format.FP16 and random.random() < 0.7:
+        return (numbers.standard_normal(shape) * 2.0 ** random.randint(-14, 8)).astype(np.float16)
+    return numbers.integers(0, 1 << 16, shape).astype(f"u{element.size}").view(element.dtype)
+
+
+async def check_random(bench, **fields):
+    formats = [random.choice([Format.FP16] * 3 + list(Format)) for _ in range(3)]
+    task = Task(src1_format=formats[0], src2_format=formats[1], result_format=formats[2], **fields)
+    for name, usual in dict(pre_scale=ONE, pe_scale=ONE, pe_bias=0, epsilon=0).items():
+        task.update(**{name: random.choice([usual, usual, 0x2E66, random.getrandbits(16)])})
+    for name in ("src1_relu", "src2_relu", "src1_negate", "pe_relu", "pe_condition"):
+        task.update(**{name: random.random() < 0.2})
+    task.src2_mode = random.choice([2, 3])
+    task.final_scale = random.choice([0x3F800000, 0x3D3A2E8C, random.getrandbits(32)])
+    second = None
+    if "UNARY" not in TaskType(task.task_type).name:
+        is_gain = task.task_type == TaskType.OFFSET_GAIN
+        second = elements((*SHAPE[:2], 2, 1) if is_gain else SHAPE, formats[1])
+    await bench.check(task, elements(SHAPE, formats[0]), second)
+
+
+@bench_test
+async def elementwise_operations(dut):
+    await start(dut)
+    bench = PlanarBench(dut)
+    for _ in range(8):
+        for op in PeOp:
+            await check_random(bench, task_type=TaskType.BINARY, pe_op=op)
+        await check_random(bench, task_type=TaskType.UNARY)
+        await check_random(bench, task_type=TaskType.OFFSET_GAIN)
+
+
+@bench_test
+async def reductions_and_their_finishes(dut):
+    await start(dut)
+    bench = PlanarBench(dut)
+    for kind, reduction, finish, _ in itertools.product(REDUCING, Reduction, Finish, range(3)):
+        op = random.choice(list(PeOp))
+        await check_random(bench, task_type=kind, reduction=reduction, finish=finish, pe_op=op)
+
+
+@bench_test
+async def a_sum_is_exact_until_its_one_rounding(dut):
+    await start(dut)
+    task = Task(task_type=TaskType.UNARY_REDUCE, src1_format=2, result_format=2)
+    task.update(pre_scale=ONE, pe_scale=ONE, final_scale=0x3F800000)
+    x = np.zeros(SHAPE, np.float16)
+    x[0, 0, 0, :8] = [257, *[256] * 7]
+    x[0, 1, :, -1], x[0, 1, 0, 0] = (60000, -60000), 2.0**-24
+    got = await PlanarBench(dut).check(task, x)
+    assert got[0, :2].ravel().tolist() == [0x6801, 0x0001]

@@ -1,0 +1,132 @@
+"""Set-up, the build cache, `make sim` and its traces."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pywellen import Waveform
+
+from ane_arch.anec import write_anec
+from ane_golden import mac
+from ane_sim import cache
+from tb import summary
+from tb.programs.examples import convolutions, normal
+from tb.rtl import benches
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("missing", ["python3", "g++", "perl"])
+def test_a_missing_prerequisite_is_named_at_once(tmp_path, missing):
+    for program in {"python3", "g++", "perl"} - {missing}:
+        (tmp_path / program).symlink_to(shutil.which(program))
+    command = [shutil.which("make"), "-C", ROOT, "sim"]
+    done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
+    assert done.returncode and f"{missing} is not on PATH" in done.stderr
+
+
+def test_the_cache_fills_once_and_never_keeps_half_a_build(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENANE_CACHE", str(tmp_path))
+    fills = []
+
+    def fill(folder):
+        fills.append(list(folder.iterdir()))
+        (folder / "part").touch()
+        time.sleep(0.05)
+        if len(fills) == 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.entry("thing", fill)
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: cache.entry("thing", fill), range(4)))) == 1
+    assert fills == [[], []]
+
+
+@pytest.mark.parametrize("selection", ["", "mak"])
+def test_selecting_no_bench_fails(selection):
+    with pytest.raises(SystemExit, match="selects no bench; choose from "):
+        summary.main(["--only", selection])
+
+
+def test_selecting_no_test_fails(monkeypatch):
+    monkeypatch.setenv("COCOTB_TEST_FILTER", "no_such_test")
+    assert summary.main(["--only", "accumulator"]) == 1
+
+
+def test_a_wrong_expectation_fails(tmp_path, monkeypatch, capsys):
+    (tmp_path / "sitecustomize.py").write_text(f"import {mac.__name__} as mac\nmac.HIGHEST -= 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert summary.main(["--only", "accumulator"]) == 1
+    assert "FAIL" in capsys.readouterr().out
+
+
+def assert_layout_is_in(trace):
+    """Gives the time of the clock's last change."""
+    waves, signals = Waveform(str(trace)), {}
+    for variable in waves.all_vars():
+        width = variable.bitwidth
+        signals[variable.full_name + (f"[{width - 1}:0]" if width > 1 else "")] = variable
+    layout = [
+        line for line in trace.with_suffix(".gtkw").read_text().splitlines() if line[0].isalpha()
+    ]
+    assert layout and [name for name in layout if name not in signals] == []
+    assert [name for name in signals if "$" in name] == []
+    return max(time for time, _ in signals["ane.clk"].signal)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.regress] * (n != "lut")) for n in benches.BENCHES]
+)
+def test_a_bench_writes_a_trace_and_its_layout(tmp_path, monkeypatch, capsys, name):
+    monkeypatch.setattr(summary, "WAVES_FOLDER", tmp_path)
+    assert summary.main(["--only", name, "--waves"]) == 0
+    assert f"gtkwave {tmp_path / name}.fst {tmp_path / name}.gtkw" in capsys.readouterr().out
+    assert assert_layout_is_in(tmp_path / f"{name}.fst") > 0
+
+
+def interrupt(command, trace, cwd):
+    """Ctrl-C, once the trace is open. Gives the status and the output."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    with subprocess.Popen(command, cwd=cwd, env=environment, process_group=0, **options) as process:
+        while not trace.exists():
+            assert process.poll() is None, process.stdout.read()
+            time.sleep(0.05)
+        time.sleep(2)
+        os.killpg(process.pid, signal.SIGINT)
+        output = process.communicate(timeout=120)[0]
+    return process.returncode, output
+
+
+def test_ctrl_c_leaves_a_readable_trace_of_a_bench(tmp_path):
+    trace = tmp_path / summary.WAVES_FOLDER / "lut.fst"
+    command = [sys.executable, "-m", "tb.summary", "--only", "lut", "--waves"]
+    status, output = interrupt(command, trace, tmp_path)
+    assert status and "gtkwave" in output
+    assert assert_layout_is_in(trace) > 0
+
+
+@pytest.mark.parametrize("config", ["small", pytest.param("m1", marks=pytest.mark.regress)])
+def test_run_with_waves_to_the_end_and_interrupted(tmp_path, command, config):
+    def arguments(shape, channels, trace):
+        (tmp_path / "conv.anec").write_bytes(write_anec(convolutions(shape, channels).finish()))
+        np.save(tmp_path / "x.npy", normal(*shape))
+        inputs = ["--input", tmp_path / "x.npy", "--config", config]
+        return ["run", tmp_path / "conv.anec", *inputs, "--waves", tmp_path / trace]
+
+    status, _, err = command(*arguments((1, 4, 6, 9), [5], "short.fst"))
+    assert status == 0 and "gtkwave" in err
+    short = assert_layout_is_in(tmp_path / "short.fst")
+
+    long_run = [sys.executable, "-m", "openane", *arguments((1, 256, 64, 64), [512], "long.fst")]
+    status, output = interrupt(long_run, tmp_path / "long.fst", tmp_path)
+    assert status == 130 and "gtkwave" in output
+    assert assert_layout_is_in(tmp_path / "long.fst") > short / 2

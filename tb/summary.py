@@ -1,0 +1,118 @@
+"""`make sim`: the benches against the golden model, then silicon checks on the full-size RTL."""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from ane_arch import descriptor
+from ane_arch.config import NAMED
+from ane_arch.errors import ToolError
+from ane_sim import waves
+from ane_sim.toolchain import toolchain
+from openane.silicon import records
+from tb.arch import article
+from tb.rtl import benches
+
+CORE_BENCHES = ("mac", "accumulator", "lut", "control_dma", "queues", "engine")
+SILICON = ("gemm-64x256x256", "conv-relu-16to64", "gelu-256x4096")
+WAVES_FOLDER = Path("build/waves")
+
+
+@dataclass(frozen=True)
+class Row:
+    passed: bool
+    what: str
+    result: str
+    log: str = ""
+
+
+def bench(name, trace=None):
+    verdict = benches.run(name, trace)
+    result = f"{verdict.tests - verdict.failures} of {verdict.tests} tests"
+    return Row(verdict.passed, benches.summary(name), result, verdict.log)
+
+
+def article_descriptor():
+    built, printed = descriptor.encode(article.task()), article.printed()
+    same = sum(built[n : n + 4] == printed[n : n + 4] for n in range(0, len(printed), 4))
+    what = f"The article's {len(printed)} bytes, from named fields"
+    return Row(built == printed, what, f"{same} of {len(printed) // 4} words")
+
+
+def silicon(name):
+    (record,) = records.select([name])
+    ours = record.repeat("rtl", NAMED["m1"])
+    return Row(record.matches(ours), f"M1 recorded  {record.figure}", f"m1 RTL  {ours}")
+
+
+def attempt(check: Callable[[], Row]) -> Row:
+    try:
+        return check()
+    except Exception as error:
+        return Row(False, "", type(error).__name__, str(error))
+
+
+def checks(only, traced):
+    names = only.split() if only is not None else CORE_BENCHES
+    if not names or not set(names) <= set(benches.BENCHES):
+        sys.exit(f"TB={only} selects no bench; choose from {', '.join(benches.BENCHES)}")
+    traces = {name: WAVES_FOLDER / f"{name}.fst" for name in names if traced}
+    chosen = {name: partial(bench, name, traces.get(name)) for name in names}
+    if only is None:
+        chosen["descriptor"] = article_descriptor
+        chosen |= {name: partial(silicon, name) for name in SILICON}
+    return chosen, traces
+
+
+def run(chosen, in_turn):
+    with Console(stderr=True).status("Building and simulating; the first time takes minutes"):
+        if in_turn:
+            return {name: attempt(check) for name, check in chosen.items()}
+        with ProcessPoolExecutor(2) as pool:
+            # The full-size build is the longest, so it starts first.
+            order = sorted(chosen, key=lambda name: (name != SILICON[0], name != "engine"))
+            pending = {name: pool.submit(attempt, chosen[name]) for name in order}
+        return {name: pending[name].result() for name in chosen}
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only")
+    parser.add_argument("--waves", action="store_true")
+    options, began = parser.parse_args(arguments), time.monotonic()
+    chosen, traces = checks(options.only, options.waves)
+    if traces:
+        WAVES_FOLDER.mkdir(parents=True, exist_ok=True)
+    try:
+        toolchain()
+        rows = run(chosen, in_turn=bool(traces) or len(chosen) == 1)
+    except ToolError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("Interrupted")
+    finally:
+        for trace in filter(Path.exists, traces.values()):
+            print(f"Open the trace with: {waves.viewer_command(trace)}")
+
+    table = Table("check", "what", "result", "", box=box.SIMPLE)
+    for name, row in rows.items():
+        if not row.passed:
+            print(f"{name}:\n{row.log}", file=sys.stderr)
+        table.add_row(name, row.what, row.result, "pass" if row.passed else "[red]FAIL")
+    Console(width=132).print(table)
+    passed = sum(row.passed for row in rows.values())
+    print(f"{passed} of {len(rows)} passed in {time.monotonic() - began:.0f} s")
+    return int(passed != len(rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
