@@ -61,6 +61,7 @@ class Datapath(wiring.Component):
         m.submodules.source_dma = dma = SourceDma(config)
         m.submodules.walker = walker = Walker()
         m.submodules.fetches = fetches = Fifo(Fetch(TermTag), 2)
+        m.submodules.second_fetches = second_fetches = Fifo(Fetch(OFFSET_TAG), 2)
         m.submodules.fetcher1 = first = Fetcher(config, config.lanes, TermTag)
         m.submodules.fetcher2 = second = Fetcher(config, config.vector_width, OFFSET_TAG)
         m.submodules.array = array = Convolver(config)
@@ -94,9 +95,14 @@ class Datapath(wiring.Component):
             scatter.result.eq(plan.result),
         ]
         for source, sink in (
-            *((tiler.boxes, dma.i), (fetches.o, first.i), (array.o, post.sums)),
-            *((planar.fetches, second.i), (second.o, planar.fetched)),
-            *((results.o, scatter.i), (scatter.o, self.writes)),
+            (tiler.boxes, dma.i),
+            (fetches.o, first.i),
+            (array.o, post.sums),
+            (planar.fetches, second_fetches.i),
+            (second_fetches.o, second.i),
+            (second.o, planar.fetched),
+            (results.o, scatter.i),
+            (scatter.o, self.writes),
         ):
             m.d.comb += forward(source, sink)
         flipped = wiring.flipped

@@ -53,8 +53,7 @@ class Exporter:
             text = verilog.convert(
                 block, name, self, ports=directed, emit_src=False, strip_internal_attrs=True
             )
-        # Simulators leave names that start with an underscore out of their traces.
-        self.modules[name] = re.sub(r"\\\$(\d+) ", r"_t\1 ", text)
+        self.modules[name] = _plain_names(text)
 
 
 class Placed(wiring.Component):
@@ -69,6 +68,22 @@ class Placed(wiring.Component):
             ("i" if is_input else "o", n, value) for n, (value, is_input) in ports(self).items()
         ]
         return Instance(self._module, *pins, i_clk=ClockSignal(), i_rst=Const(0))
+
+
+def _plain_names(text: str) -> str:
+    """Without `$`, and without dots in the names of modules. What has no name of its own starts
+    with an underscore, which keeps it out of a simulator's trace."""
+    modules = set(re.findall(r"^module \\(\S+) ", text, re.MULTILINE))
+
+    def rename(match: re.Match[str]) -> str:
+        name = match[1]
+        if name in modules:
+            return re.sub(r"\W", "__", name) + " "
+        if name.startswith("$"):
+            return "_t" + re.sub(r"\W", "_", name[1:]) + " "
+        return match[0].replace("$", "__")
+
+    return re.sub(r"\\(\S+) ", rename, text)
 
 
 @contextmanager

@@ -20,6 +20,13 @@ def wire(m: Module, name: str, value: Expr, shape: ShapeLike = None) -> Expr:
     return signal
 
 
+def settled(m: Module, name: str, value: Expr, shape: ShapeLike = None) -> Expr:
+    """`value` a cycle late: for one that holds still, and would otherwise lengthen a path."""
+    register = Signal(value.shape() if shape is None else shape, name=name, reset_less=True)
+    m.d.sync += register.eq(value)
+    return register
+
+
 def record(m: Module, name: str, layout: ShapeLike, **fields: Expr) -> Expr:
     """A named struct; the fields left out are zero."""
     signal = Signal(layout, name=name)

@@ -2,13 +2,15 @@
 
 Every result is rounded to nearest, ties away from zero (`silicon`). That needs the first dropped
 bit of the exact magnitude and nothing below it. The exponent's range is `ours`.
+
+Each function is short enough for one pipeline stage; `float_stages` strings them together.
 """
 
 from amaranth import Cat, Const, Module, Mux, signed
 from amaranth.lib import data
 
 from ane_arch.modes import Format
-from ane_rtl.logic import Expr, choose, minimum, record, wire
+from ane_rtl.logic import Expr, choose, record, wire
 
 Half = data.StructLayout({"fraction": 10, "exponent": 5, "sign": 1})
 HALF_BIAS = 15
@@ -24,7 +26,13 @@ Operand = data.StructLayout({"significand": 11, "exponent": 5, "sign": 1})
 INTEGER_EXPONENT = HALF_BIAS + 10
 LOWEST = Operand.const({"significand": 1 << 10, "exponent": 31, "sign": 1})
 
+Unrounded = data.StructLayout(
+    {"half": 1, "fraction": 10, "exponent": signed(11), "one": 1, "sign": 1}
+)
+"""A normalised result with one bit too many. Without its leading `one`, it is zero."""
+Addends = data.StructLayout({"big": Wide, "small": 11, "distance": 4, "subtracts": 1})
 RawSum = data.StructLayout({"magnitude": 14, "exponent": 8, "sign": 1})
+Units = data.StructLayout({"count": 11, "too_many": 1})
 
 
 def unpack(m: Module, name: str, raw: Expr, element: Expr) -> Expr:
@@ -57,13 +65,14 @@ def rectified(m: Module, name: str, value: Expr, enable: Expr) -> Expr:
     return wire(m, name, Mux(enable & value.sign, 0, value), value.shape())
 
 
-def widen(m: Module, name: str, operand: Expr) -> Expr:
-    exponent = operand.exponent + (BIAS - INTEGER_EXPONENT)
+def widen(m: Module, name: str, operand: Expr, power: Expr = 0) -> Expr:
+    """An `Operand` times 2 ** `power`, as an `Unrounded`."""
+    exponent = operand.exponent + (BIAS - INTEGER_EXPONENT) + power
     return normalise(m, name, operand.sign, operand.significand, exponent)
 
 
-def from_half(m: Module, name: str, raw: Expr) -> Expr:
-    return widen(m, name, unpack(m, f"{name}_operand", raw, Const(Format.FP16)))
+def from_half(m: Module, name: str, raw: Expr, power: Expr = 0) -> Expr:
+    return widen(m, name, unpack(m, f"{name}_operand", raw, Const(Format.FP16)), power)
 
 
 def is_zero(value: Expr) -> Expr:
@@ -94,84 +103,97 @@ def less(a: Expr, b: Expr) -> Expr:
     return Mux(a_negative == is_negative(b), by_size, a_negative)
 
 
-def pack(m: Module, name: str, sign: Expr, bits: Expr, exponent: Expr) -> Expr:
-    """Round 12 `bits`, whose leading one has the biased `exponent`. Without it, give zero."""
-    unrounded = Cat(bits[:11], wire(m, f"{name}_exponent", exponent, signed(11)))
-    layout = data.StructLayout({"half": 1, "fraction": 10, "exponent": signed(11)})
-    rounded = wire(m, f"{name}_rounded", unrounded + 1, layout)
-    vanishes = ~bits[11] | (rounded.exponent <= 0)
-    limited = Mux(rounded.exponent > 255, (1 << 18) - 1, magnitude(rounded)[:18])
-    return wire(m, name, Cat(Mux(vanishes, 0, limited)[:18], sign), Wide)
+def unrounded(m: Module, name: str, sign: Expr, bits: Expr, exponent: Expr) -> Expr:
+    """From 12 `bits`, the top one of which has the biased `exponent`."""
+    fields = {"half": bits[0], "fraction": bits[1:11], "one": bits[11]}
+    return record(m, name, Unrounded, **fields, exponent=exponent, sign=sign)
+
+
+def rounded(m: Module, name: str, value: Expr, *, signed_zero: bool = True) -> Expr:
+    """An `Unrounded` as a `Wide`. Too small a value is zero; too large a one is the largest."""
+    carries = wire(m, f"{name}_carries", value.half & value.fraction.all())
+    exponent = value.exponent
+    vanishes = wire(
+        m, f"{name}_vanishes", ~value.one | (exponent < 0) | ((exponent == 0) & ~carries)
+    )
+    too_large = exponent[8:].any() | (exponent[:8].all() & carries)
+    size = Mux(too_large, (1 << 18) - 1, Cat(value.fraction, exponent[:8]) + value.half)
+    sign = value.sign if signed_zero else value.sign & ~vanishes
+    return wire(m, name, Cat(Mux(vanishes, 0, size)[:18], sign), Wide)
 
 
 def normalise(m: Module, name: str, sign: Expr, integer: Expr, exponent: Expr) -> Expr:
-    """`integer` * 2 ** (`exponent` - BIAS), rounded."""
+    """`integer` * 2 ** (`exponent` - BIAS), as an `Unrounded`."""
     width = len(integer)
     zeros: list[Expr] = []
     for level in reversed(range((width - 1).bit_length())):
         places = 1 << level
         empty = wire(m, f"{name}_empty{places}", integer[-places:] == 0)
-        integer = wire(
-            m, f"{name}_by{places}", Mux(empty, integer.shift_left(places)[:width], integer)
-        )
+        shifted = Mux(empty, integer.shift_left(places)[:width], integer)
+        integer = wire(m, f"{name}_by{places}", shifted)
         zeros.insert(0, empty)
     bits = integer.shift_left(12 - width)
-    return pack(m, name, sign, bits, exponent + (width - 1) - Cat(zeros))
+    return unrounded(m, name, sign, bits, exponent + (width - 1) - Cat(zeros))
 
 
-def multiply(m: Module, name: str, a: Expr, b: Expr) -> Expr:
-    product = wire(m, f"{name}_exact", significand(a) * significand(b))
-    bits = wire(m, f"{name}_bits", Mux(product[21], product[10:], product[9:21]))
-    return pack(m, name, a.sign ^ b.sign, bits, a.exponent + b.exponent - BIAS + product[21])
+def product(m: Module, name: str, a: Expr, b: Expr) -> Expr:
+    """As an `Unrounded`."""
+    exact = wire(m, f"{name}_exact", significand(a) * significand(b))
+    bits = wire(m, f"{name}_bits", Mux(exact[21], exact[10:], exact[9:21]))
+    return unrounded(m, name, a.sign ^ b.sign, bits, a.exponent + b.exponent - BIAS + exact[21])
 
 
-def scale(m: Module, name: str, value: Expr, power: Expr) -> Expr:
-    """`value` * 2 ** `power`."""
-    return pack(m, name, value.sign, significand(value).shift_left(1), value.exponent + power)
+def scaled(m: Module, name: str, value: Expr, power: Expr) -> Expr:
+    """`value` * 2 ** `power`, as an `Unrounded`."""
+    return unrounded(m, name, value.sign, significand(value).shift_left(1), value.exponent + power)
 
 
-def begin_add(m: Module, name: str, a: Expr, b: Expr) -> Expr:
-    """The first half of an addition; `finish_add` is the second."""
+def order(m: Module, name: str, a: Expr, b: Expr) -> Expr:
+    """The first third of an addition; `align` and `normalise_sum` follow."""
     swap = wire(m, f"{name}_swap", magnitude(a) < magnitude(b))
-    big, small = choose(m, f"{name}_big", swap, b, a), choose(m, f"{name}_small", swap, a, b)
-    distance = wire(m, f"{name}_distance", big.exponent - small.exponent, 8)
-    aligned = wire(
+    distance = Mux(swap, b.exponent - a.exponent, a.exponent - b.exponent)
+    distance = wire(m, f"{name}_distance", distance, 8)
+    return record(
         m,
-        f"{name}_aligned",
-        significand(small).shift_left(15) >> minimum(distance, 15)[:4],
-        data.StructLayout({"lost": 13, "kept": 13}),
+        name,
+        Addends,
+        big=Mux(swap, b, a),
+        small=Mux(swap, significand(a), significand(b)),
+        distance=Mux(distance[4:].any(), 15, distance),
+        subtracts=a.sign ^ b.sign,
     )
+
+
+def align(m: Module, name: str, addends: Expr) -> Expr:
+    layout, big = data.StructLayout({"lost": 13, "kept": 13}), addends.big
+    small = wire(m, f"{name}_small", addends.small.shift_left(15) >> addends.distance, layout)
     # Two guard bits; borrowing for the lost ones makes the difference round down, as a sum does.
-    guarded = significand(big).shift_left(2)
-    total = Mux(
-        big.sign == small.sign, guarded + aligned.kept, guarded - aligned.kept - aligned.lost.any()
-    )
+    addend = Mux(addends.subtracts, ~Cat(small.kept, 0), small.kept)
+    total = significand(big).shift_left(2) + addend + (addends.subtracts & ~small.lost.any())
     return record(m, name, RawSum, magnitude=total, exponent=big.exponent, sign=big.sign)
 
 
-def finish_add(m: Module, name: str, raw: Expr) -> Expr:
-    """A sum of zero is +0 (`silicon`)."""
-    total = normalise(m, f"{name}_signed", raw.sign, raw.magnitude, raw.exponent - 12)
-    return with_sign(m, name, total, is_negative(total))
+def normalise_sum(m: Module, name: str, raw: Expr) -> Expr:
+    return normalise(m, name, raw.sign, raw.magnitude, raw.exponent - 12)
 
 
-def store(m: Module, name: str, value: Expr, element: Expr) -> Expr:
+def count_units(m: Module, name: str, value: Expr, element: Expr) -> Expr:
+    """The first half of a store. Subnormals and bytes are both whole multiples of a fixed unit."""
+    last_counted = Mux(element == Format.FP16, BIAS - HALF_BIAS, BIAS + 9)
+    places = wire(m, f"{name}_places", last_counted - value.exponent)
+    halves = Mux(places[4:].any(), 0, significand(value) >> places[:4])
+    return record(m, name, Units, count=(halves + 1)[1:], too_many=places < 0)
+
+
+def store(m: Module, name: str, value: Expr, units: Expr, element: Expr) -> Expr:
     """Round once more, onto FP16 (`silicon`) or onto a saturating byte (`ours`)."""
-    is_half = element == Format.FP16
-    # Subnormals and bytes are both whole multiples of a fixed unit.
-    least_normal = BIAS + 1 - HALF_BIAS
-    places = wire(m, f"{name}_places", Mux(is_half, least_normal, BIAS + 10) - value.exponent)
-    halves = significand(value).shift_left(1) >> minimum(places, 15)[:4]
-    units = wire(m, f"{name}_units", (halves + 1)[1:12])
-
     exponent = (value.exponent - (BIAS - HALF_BIAS))[:5]
-    finite = Mux(places > 0, units, Cat(value.fraction, exponent))
+    finite = Mux(units.too_many, Cat(value.fraction, exponent), units.count)
     half = wire(m, f"{name}_half", Mux(value.exponent > BIAS + HALF_BIAS, 0x7C00, finite), 15)
-    half_sign = value.sign & (half.any() | is_zero(value))
+    half_sign = value.sign & (units.too_many | units.count.any() | is_zero(value))
 
-    limit = wire(
-        m, f"{name}_limit", Mux(element == Format.INT8, 127 + value.sign, Mux(value.sign, 0, 255))
-    )
-    size = wire(m, f"{name}_size", Mux((places <= 0) | (units > limit), limit, units), 8)
-    byte = Mux(value.sign, -size, size)[:8]
-    return wire(m, name, Mux(is_half, Cat(half, half_sign), byte), 16)
+    signed_limit, unsigned_limit = Mux(value.sign, 128, 127), Mux(value.sign, 0, 255)
+    limit = wire(m, f"{name}_limit", Mux(element == Format.INT8, signed_limit, unsigned_limit))
+    within = Mux(value.sign, -units.count, units.count)
+    byte = Mux(units.too_many | (units.count > limit), limit, within)[:8]
+    return wire(m, name, Mux(element == Format.FP16, Cat(half, half_sign), byte), 16)

@@ -7,16 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from ane_rtl.lint import WAIVERS
 from ane_sim import cache
 from ane_sim.toolchain import call, toolchain
 
 TOP = "ane"
-_WAIVED = ("WIDTHEXPAND", "WIDTHTRUNC", "CASEINCOMPLETE", "CASEOVERLAP", "CMPCONST", "UNSIGNED")
-"""Yosys writes operands at their own widths, and cases by priority."""
 _VERILATOR_FLAGS = (
     *("--cc", "--prefix", "Vtop", "--top-module", TOP, "--timescale", "1ns/1ps", "--quiet"),
     *("-O3", "--x-assign", "fast", "--x-initial", "fast", "--output-split-cfuncs", "500"),
-    *(f"-Wno-{name}" for name in (*_WAIVED, "ASCRANGE", "UNOPTFLAT")),
+    *(f"-Wno-{name}" for name in WAIVERS),
 )
 _JOBS = min(os.cpu_count() or 1, 8)
 

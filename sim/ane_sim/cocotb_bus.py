@@ -9,8 +9,8 @@ from cocotb.task import resume
 from cocotb.triggers import ClockCycles
 from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiResp, AxiSlave
 
+from ane_arch.errors import BusError
 from ane_arch.memory import DeviceMemory
-from ane_sim.driver import BusError
 
 
 def stall(model: Any, probability: float) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from ane_arch import host
+from ane_arch.errors import BusError
 from ane_arch.faults import Fault, FaultCode
 from ane_arch.fields import Field
 from ane_arch.host import Debug, Manager, Queue, queue_address
@@ -16,10 +17,6 @@ QUEUE = 4
 _LINE_STRIDE = Manager.line1_events.address - Manager.events.address
 _LONGEST_PAUSE = 4096
 _ABORT_CYCLES = 10_000_000
-
-
-class BusError(RuntimeError):
-    """The engine refused a register access, or misbehaved on a bus."""
 
 
 class Bus(Protocol):
@@ -115,9 +112,17 @@ class Driver:
         return events
 
     def abort(self) -> None:
-        self.bus.write(Manager.abort.address, 1)
-        if not self.wait(_ABORT_CYCLES):
-            raise BusError("the engine did not become idle after an abort")
+        """End the running job, and each that waits."""
+        for _ in range(_ABORT_CYCLES // _LONGEST_PAUSE):
+            self.bus.write(Manager.abort.address, 1)
+            if self.wait(_LONGEST_PAUSE):
+                return
+        raise BusError("the engine did not become idle after an abort")
+
+    def recover(self) -> None:
+        """End and forget whatever an interrupted host left behind."""
+        self.abort()
+        self.collect()
 
     def field(self, field: Field) -> int:
         return field.extract(self.bus.read(field.address))

@@ -85,16 +85,14 @@ class LaneCode:
         updates: dict[bool, list[str]] = {False: [], True: []}
         for name, port in self._writes.items():
             varies, pins = port in self._varying, port.inputs
-            if any(
-                self._drivers[bit][0].source in self._varying
-                for bit in pins["ADDR"] + pins["EN"]
-                if bit in self._drivers
-            ):
-                raise NotImplementedError("lanes must all write a memory at the same address")
             # A write that is not enabled goes to a spare row.
             enable, address = self._value(pins["EN"][:1], False), self._value(pins["ADDR"], False)
-            row = f"s.{self._memories[name]}[mux({enable}, {address}, {1 << len(pins['ADDR'])}u)]"
-            updates[varies].append(f"{row}{'[b]' * varies} = {self._value(pins['DATA'], varies)};")
+            row = f"mux({enable}, {address}, {1 << len(pins['ADDR'])}u)"
+            for n in range(_words(pins["DATA"])):
+                target = f"s.{self._memories[name]}[{n}][{row}]{'[b]' * varies}"
+                updates[varies].append(
+                    f"{target} = {self._value(_word_of(pins['DATA'], n), varies)};"
+                )
         for register in self._registers:  # Grows as it goes.
             assert isinstance(register.source, Cell)
             varies = register.source in self._varying
@@ -109,7 +107,8 @@ class LaneCode:
         lines = [declare(self._names[r], r.source in self._varying) for r in self._registers]
         for name, port in self._writes.items():
             rows = (1 << len(port.inputs["ADDR"])) + 1
-            lines.append(declare(f"{self._memories[name]}[{rows}]", port in self._varying))
+            words = _words(port.inputs["DATA"])
+            lines.append(declare(f"{self._memories[name]}[{words}][{rows}]", port in self._varying))
         return "\n".join(lines)
 
     def _value(self, bits: list[Bit], vector: bool) -> str:
@@ -133,6 +132,8 @@ class LaneCode:
                 text, run = f"(-{text} >> {_WORD - repeats})", repeats
             parts[word.source in self._varying].append(f"({text} << {at})" if at else text)
             at += run
+        if parts[True] and not vector:
+            raise NotImplementedError("lanes with memories of their own must share the addresses")
         if parts[False] or not parts[True]:
             scalar = f"({' | '.join(parts[False] or ['0u'])})"
             parts[True].append(f"all({scalar})" if vector else scalar)
@@ -189,6 +190,11 @@ class LaneCode:
             return f"{operand('A')} {_OPERATORS[kind]} {operand('B')}"
         if kind == "$not":
             return f"~{operand('A')}"
+        if kind == "$memrd_v2" and not cell.number("CLK_ENABLE"):
+            memory = f"s.{self._memories[cell.memory]}[{number}]"
+            if self._writes[cell.memory] in self._varying:
+                return f"{memory}[{self._value(pins['ADDR'], False)}][b]"
+            return f"look_up({memory}, {value(pins['ADDR'])})"
         if number:
             raise NotImplementedError(f"a lane uses more than 32 bits of a {kind}")
         if kind in _COMPARISONS:
@@ -207,12 +213,11 @@ class LaneCode:
                 return f"funnel({operand('A', 1)}, {operand('A', 0)}, {whole('B')})"
             case "$shr" | "$shift" if not cell.number("A_SIGNED"):
                 return f"shift_right<{len(pins['B'])}>({whole('A')}, {whole('B')})"
-            case "$memrd_v2" if not cell.number("CLK_ENABLE"):
-                memory = f"s.{self._memories[cell.memory]}"
-                if self._writes[cell.memory] in self._varying:
-                    return f"{memory}[{self._value(pins['ADDR'], False)}][b]"
-                return f"look_up({memory}, {value(pins['ADDR'])})"
         raise NotImplementedError(f"a lane cannot hold this kind of {kind}")
+
+
+def _words(bits: list[Bit]) -> int:
+    return -(-len(bits) // _WORD)
 
 
 def _word_of(bits: list[Bit], number: int) -> list[Bit]:

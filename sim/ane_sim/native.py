@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from ane_arch.config import Config
+from ane_arch.errors import BusError
 from ane_arch.memory import DeviceMemory
 from ane_sim import cache
 from ane_sim.build import TOP, Recipe, build
-from ane_sim.driver import BusError
 from ane_sim.toolchain import toolchain
 
 _LIBRARY = "engine.so"
@@ -43,6 +43,18 @@ def sources_digest() -> str:
     return cache.digest(converters, [path.read_bytes() for path in paths])
 
 
+def recipe(config: Config, traced: bool = False) -> Recipe:
+    """For any design with the engine's ports."""
+    return Recipe(
+        _LIBRARY,
+        [Path(__file__).with_name("native.cpp")],
+        traced=traced,
+        optimisation="-O1" if traced else "-O2",
+        compile_flags=[f"-DBUS_BYTES={config.bus_bytes}"],
+        link_flags=["-shared", "-Wl,-Bsymbolic"],
+    )
+
+
 def build_engine(config: Config, *, traced: bool = False) -> Path:
     """The library for this engine, from the cache or newly built."""
 
@@ -54,26 +66,21 @@ def build_engine(config: Config, *, traced: bool = False) -> Path:
         print(f"Building the engine ({size}{', traced' * traced}), once", file=sys.stderr)
         exporter = LoopExporter(_TRACED_LANES if traced else 0)
         design = exporter.convert(Engine(config.structure), TOP)
-        recipe = Recipe(
-            _LIBRARY,
-            [Path(__file__).with_name("native.cpp")],
-            traced=traced,
-            optimisation="-O1" if traced else "-O2",
-            compile_flags=[f"-DBUS_BYTES={config.bus_bytes}"],
-            link_flags=["-shared", "-Wl,-Bsymbolic"],
-        )
-        build(folder, recipe, {"engine.sv": design, "lanes.cpp": exporter.code})
+        build(folder, recipe(config, traced), {"engine.sv": design, "lanes.cpp": exporter.code})
 
     key = cache.digest(sources_digest(), config.structure, traced, toolchain().identity)
     return cache.entry(f"engines/{key}", fill) / _LIBRARY
 
 
 class NativeEngine:
-    """One engine, out of reset, as a `driver.Bus`. Closing it completes the trace, if any."""
+    """One engine, out of reset, as a `driver.Bus`. Closing it completes the trace, if any.
+    `library` stands in for the one that `build_engine` makes."""
 
-    def __init__(self, config: Config, waves: Path | None = None) -> None:
+    def __init__(
+        self, config: Config, waves: Path | None = None, library: Path | None = None
+    ) -> None:
         self.config = config
-        self._library = ctypes.CDLL(str(build_engine(config, traced=waves is not None)))
+        self._library = ctypes.CDLL(str(library or build_engine(config, traced=waves is not None)))
         for name, (result, *arguments) in _FUNCTIONS.items():
             function = getattr(self._library, f"ane_{name}")
             function.restype, function.argtypes = result, arguments

@@ -30,8 +30,8 @@ ENGINE_LAYOUT: Layout = {
     "core 0, lane 0": [
         "datapath.array.core0.issues",
         "datapath.array.core0.lower.lane0.logic.m_product[21:0]",
-        "datapath.array.core0.lower.lane0.logic.accumulator.total[31:0]",
-        "datapath.array.core0.lower.lane0.logic.accumulator.overflowed",
+        "datapath.array.core0.lower.lane0.logic.accumulator.a_total[31:0]",
+        "datapath.array.core0.lower.lane0.logic.accumulator.a_wraps",
     ],
 }
 

@@ -123,7 +123,7 @@ def _table(g):
         numbers[:33],
         mode=mode,
         resolution=g.random.choice([-300, -9, 0, 3, 7, 64, 300]) if odd else natural,
-        limits=sorted(numbers[33:35] * 3) if g.chance(0.3) else (-np.inf, np.inf),
+        limits=sorted(numbers[33:35]) if g.chance(0.3) else (-np.inf, np.inf),
         outputs=numbers[35:37],
         low_line=numbers[37:39],
         high_line=numbers[39:41],

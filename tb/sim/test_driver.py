@@ -1,11 +1,12 @@
 import pytest
 
 from ane_arch.config import NAMED
+from ane_arch.errors import BusError
 from ane_arch.host import Debug, Queue, queue_address
 from ane_arch.memory import DeviceMemory
 from ane_arch.task import Task
 from ane_golden.machine import Machine
-from ane_sim.driver import QUEUE, BusError, Driver
+from ane_sim.driver import QUEUE, Driver
 from ane_sim.native import NativeEngine
 from tb.programs.examples import convolutions, normal
 

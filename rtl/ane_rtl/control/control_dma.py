@@ -43,15 +43,25 @@ class ControlDma(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        address, words_minus_1, tasks_minus_1 = Signal(32), Signal(9), Signal(16)
-        word_counter, task_counter = Signal(9), Signal(16)
-        begins, last_word = Signal(), wire(m, "last_word", word_counter == words_minus_1)
+        address = Signal(32)
+        words_minus_1 = Signal(9)
+        tasks_minus_1 = Signal(16)
+        word_counter = Signal(9)
+        task_counter = Signal(16)
+        begins = Signal()
+        last_word = wire(m, "last_word", word_counter == words_minus_1)
         arrives, word, failed = self._fetch(m, begins, address, words_minus_1, last_word)
 
-        target, packet_minus_1, packet_counter = Signal(24), Signal(6), Signal(6)
-        in_header, in_packet, long_header = Signal(), Signal(), Signal()
-        next_offset, next_minus_1 = Signal(32), Signal(9)
-        fetch_error, unknown = Signal(), Signal()
+        target = Signal(24)
+        packet_minus_1 = Signal(6)
+        packet_counter = Signal(6)
+        in_header = Signal()
+        in_packet = Signal()
+        long_header = Signal()
+        next_offset = Signal(32)
+        next_minus_1 = Signal(9)
+        fetch_error = Signal()
+        unknown = Signal()
         known = any_of((target >= a // 4) & (target < a // 4 + n) for a, n in BLOCKS.values())
 
         def header(field: Expr, register: Signal) -> None:
@@ -122,8 +132,10 @@ class ControlDma(wiring.Component):
         """The descriptor's words: whether one arrives, the word, and whether its read failed."""
         m.submodules.beats = beats = Fifo(ReadBeat(self._config), _BEATS_AHEAD)
         request, beat_bits = self.dram.request, log2(self._config.bus_bytes)
-        line, lines_left = Signal(32 - beat_bits), Signal(9)
-        within, promised = Signal(beat_bits - 2), Signal(range(_BEATS_AHEAD + 1))
+        line = Signal(32 - beat_bits)
+        lines_left = Signal(9)
+        within = Signal(beat_bits - 2)
+        promised = Signal(range(_BEATS_AHEAD + 1))
         m.d.comb += [
             request.valid.eq((lines_left != 0) & (promised != _BEATS_AHEAD)),
             request.payload.address.eq(line.shift_left(beat_bits)),

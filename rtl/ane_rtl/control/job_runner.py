@@ -65,7 +65,9 @@ class JobRunner(wiring.Component):
         ]
 
         # `done` tasks have ended; `started` more are in the plan.
-        done, started, ending = job.tasks_done, Signal(2), Signal(Ending)
+        done = job.tasks_done
+        started = Signal(2)
+        ending = Signal(Ending)
         loaded, task = control.loaded.payload, registers.task
         in_datapath = Signal()
         failed, run_fault = self._watch(m)
@@ -113,7 +115,7 @@ class JobRunner(wiring.Component):
                         end(FaultCode.BROKEN_CHAIN, done)
                     with m.Else():
                         m.next = "take"
-            with m.State("take"), unless_over():
+            with m.State("take"):
                 m.d.comb += [planner.adopt.eq(started == 0), planner.append.eq(started != 0)]
                 m.d.comb += control.loaded.ready.eq(1)
                 m.d.sync += [
@@ -123,6 +125,8 @@ class JobRunner(wiring.Component):
                 m.next = "check"
                 with m.If(loaded.last):
                     m.next = "last_task"
+                with m.If(job.abort):
+                    end(FaultCode.ABORTED, done)
             with m.State("last_task"), unless_over(), m.If(settled):
                 end(FaultCode.NONE, 0)
             with m.State("clear"):

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.config import Config
 from ane_arch.host import COUNTER_BITS, COUNTERS, Debug, counter_address
 from ane_rtl.control.register_bus import Bus, keep
-from ane_rtl.logic import wire
+from ane_rtl.logic import settled, wire
 from ane_rtl.memory import l2
 from ane_rtl.ne.convolver import KmemPeek
 
@@ -55,11 +55,10 @@ class DebugWindows(wiring.Component):
             (Debug.kmem, config.kmem_bytes, self.kmem.enable, self.kmem.address, self.kmem.data),
         ):
             offset = wire(m, f"{field.name}_offset", bus.address - field.address)
-            asked = Signal(name=f"{field.name}_asked")
-            m.d.comb += [asks.eq(bus.select & self.idle & (offset >= 0) & (offset < size))]
-            m.d.comb += address.eq(offset)
-            m.d.sync += asked.eq(asks)
-            with m.If(asks & asked):
+            m.d.sync += asks.eq(bus.select & self.idle & (offset >= 0) & (offset < size))
+            m.d.sync += address.eq(offset)
+            asked = settled(m, f"{field.name}_asked", asks)
+            with m.If(bus.select & asked):
                 m.d.comb += [bus.hit.eq(bus.read), bus.r_data.eq(word)]
         m.d.comb += self.l2.rotation.eq(self.l2.address)
         return m

@@ -13,9 +13,9 @@ from ane_rtl import plan
 from ane_rtl.control.products import Products
 from ane_rtl.control.rules import Rules
 from ane_rtl.control.task_registers import Fields
-from ane_rtl.control.traits import Stored, Traits, interleave_log2
+from ane_rtl.control.traits import SETTLING, Stored, Traits, interleave_log2
 from ane_rtl.layouts import FAULT, SIZE
-from ane_rtl.logic import Expr, assign, minimum, wire
+from ane_rtl.logic import Expr, assign, minimum, settled, wire
 from ane_rtl.memory.fetcher import fetch_limit
 
 
@@ -43,7 +43,9 @@ class Planner(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
-        m, task, clock = Module(), self.task, Signal(5)
+        m = Module()
+        task = self.task
+        clock = Signal(5)
         self._traits = traits = Traits(m, task)
         self._bars = {
             name: Signal(32, name=f"{name}_base") for name in ("src1", "src2", "result", "kernel")
@@ -55,7 +57,7 @@ class Planner(wiring.Component):
                 m.d.sync += bar.eq(self.bar)
         products = Products()
         m.d.comb += self.fault.eq(Rules(m, self._config, traits, self._bars, products).fault)
-        m.d.comb += self.checked.eq(clock == products.build(m, clock) + 1)
+        m.d.comb += self.checked.eq(clock == products.build(m, clock, SETTLING) + 1)
         m.d.sync += clock.eq(Mux(self.check, clock + ~self.checked, 0))
 
         self._tile(m)
@@ -178,7 +180,7 @@ class Planner(wiring.Component):
             name, staged = source.name, source.goes(Route.DRAM)
             columns = traits.staged_columns[name]
             fitting = ((columns - traits.x.padded)[:SIZE] >> traits.x.strided) + 1
-            fitting = wire(m, f"{name}_fitting", fitting, SIZE)
+            fitting = settled(m, f"{name}_fitting", fitting, SIZE)
             # Whole work units, where there is room for one.
             rounded = Mux(fitting > config.lanes, fitting & -config.lanes, fitting)
             is_cut = staged & (columns < source.width)
@@ -200,7 +202,8 @@ class Planner(wiring.Component):
         channelwise = (
             ~traits.uses_lanes & (traits.fan_in == 1) & (task.in_channels == traits.out_channels)
         )
-        was_sent, was_channelwise = Signal.like(sent), Signal()
+        was_sent = Signal.like(sent)
+        was_channelwise = Signal()
         with m.If(self.adopt):
             m.d.sync += [was_sent.eq(sent), was_channelwise.eq(channelwise)]
 

@@ -20,13 +20,14 @@ class Products:
         self._tests.append((terms, condition, outcome))
         return outcome
 
-    def build(self, m: Module, clock: Signal) -> int:
-        """The work is done while `clock` counts up from 1. Gives the count at which it is over."""
-        count, stride = Signal(CHANNEL), Signal(32)
-        product, total = Signal(CHANNEL + 32), Signal(CHANNEL + 32 + 2)
+    def build(self, m: Module, clock: Signal, now: int) -> int:
+        """Works while `clock` counts up from `now`. Gives the count at which it is over."""
+        count = Signal(CHANNEL)
+        stride = Signal(32)
+        product = Signal(CHANNEL + 32)
+        total = Signal(CHANNEL + 32 + 2)
         with m.If(clock != 0):
             m.d.sync += [product.eq(count * stride), total.eq(total + product)]
-        now = 1
         for terms, condition, outcome in self._tests:
             with m.If(clock == now + 2):
                 m.d.sync += total.eq(product)

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.host import BARS, QUEUE_BASE, QUEUE_STRIDE, QUEUES, Queue
 from ane_rtl.control.register_bus import Bus, bits, show
 from ane_rtl.layouts import Launch
-from ane_rtl.logic import Expr, any_of, assign, wire
+from ane_rtl.logic import Expr, any_of, assign, settled, wire
 from ane_rtl.streams import Sink
 
 SlotId = data.StructLayout({"slot": 1, "queue": range(QUEUES)})
@@ -48,16 +48,20 @@ class Queues(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        locked, armed = Signal(2 * QUEUES), Signal(2 * QUEUES)
+        locked = Signal(2 * QUEUES)
+        armed = Signal(2 * QUEUES)
         network_ids = Signal(8 * 2 * QUEUES)
         m.submodules.words = words = Memory(shape=32, depth=QUEUES * _WORDS, init=[])
         m.submodules.launches = launches = Memory(shape=Launch, depth=2 * QUEUES, init=[])
         self._serve_host(m, words, locked, armed, network_ids)
 
-        push, older = self.push.payload, Signal(QUEUES)
+        push = self.push.payload
+        older = Signal(QUEUES)
         open_slots = wire(m, "open_slots", (armed & ~locked).word_select(push.queue, 2))
         slot = wire(m, "pushed_slot", Cat(~open_slots[0], push.queue), SlotId)
-        store, fetch, bar = launches.write_port(), launches.read_port(), words.read_port()
+        store = launches.write_port()
+        fetch = launches.read_port()
+        bar = words.read_port()
         first_bar = Mux(self.current.slot, Queue.bars2.address // 4, Queue.bars1.address // 4)
         m.d.comb += [
             store.en.eq(self.push.valid & open_slots.any()),
@@ -89,7 +93,7 @@ class Queues(wiring.Component):
         self, m: Module, words: Memory, locked: Signal, armed: Signal, network_ids: Expr
     ) -> None:
         bus = self.bus
-        within = wire(m, "within", bus.address - QUEUE_BASE)
+        within = settled(m, "within", bus.address - QUEUE_BASE)
         queue = Signal(range(QUEUES))
         offset = Signal(range(QUEUE_STRIDE))
         hit = Signal()
@@ -98,7 +102,8 @@ class Queues(wiring.Component):
             queue.eq(sum(within >= n * QUEUE_STRIDE for n in range(1, QUEUES))),
             offset.eq(within - queue * QUEUE_STRIDE),
         ]
-        write, read = words.write_port(), words.read_port()
+        write = words.write_port()
+        read = words.read_port()
         m.d.comb += [
             write.addr.eq(within >> 2),
             read.addr.eq(within >> 2),

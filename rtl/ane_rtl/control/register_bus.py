@@ -59,8 +59,12 @@ class RegisterBridge(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, host = Module(), self.host
-        address, w_data = Signal(ADDRESS_BITS), Signal(32)
-        writing, whole, phase, response = Signal(), Signal(), Signal(_HOLD), Signal(2)
+        address = Signal(ADDRESS_BITS)
+        w_data = Signal(32)
+        writing = Signal()
+        whole = Signal()
+        phase = Signal(_HOLD)
+        response = Signal(2)
         m.d.sync += phase.eq(phase << 1)
         with m.FSM():
             with m.State("idle"):

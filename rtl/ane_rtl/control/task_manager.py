@@ -90,7 +90,9 @@ class TaskManager(wiring.Component):
         ages = Array(
             Signal(range(QUEUES), init=QUEUES - 1 - n, name=f"age{n}") for n in range(QUEUES)
         )
-        seen, best, committed = Signal(range(QUEUES)), Signal(10), Signal(8)
+        seen = Signal(range(QUEUES))
+        best = Signal(10)
+        committed = Signal(8)
         standing = wire(m, "standing", Array(map(Cat, queues.standings))[seen], Standing)
         rank = wire(m, "rank", Cat(ages[seen], standing.priority, standing.waiting))
         chosen = Signal(SlotId)
@@ -123,8 +125,12 @@ class TaskManager(wiring.Component):
         """The last job's fault, the event FIFO and irq. Gives whether an event was lost."""
         bus, ending = self.bus, self.job.ending
         m.submodules.events = events = Fifo(_Event, EVENTS)
-        waiting, count, time = Signal(range(EVENTS + 1)), Signal(8), Signal(32)
-        fault, task, raised = Signal(FAULT), Signal(16), Signal()
+        waiting = Signal(range(EVENTS + 1))
+        count = Signal(8)
+        time = Signal(32)
+        fault = Signal(FAULT)
+        task = Signal(16)
+        raised = Signal()
         m.d.comb += [
             events.i.valid.eq(ending.valid),
             *assign(events.i.payload, network_id=queues.network_id, count=count, time=time),

@@ -43,7 +43,8 @@ class TaskRegisters(wiring.Component):
                 m.d.sync += [getattr(self.task, f.name).eq(bits(write.value, f)) for f in fields]
 
         m.submodules.words = words = Memory(shape=32, depth=len(ADDRESSES), init=[])
-        store, load = words.write_port(), words.read_port()
+        store = words.write_port()
+        load = words.read_port()
         written, asked = _row(m, "written", write.address), _row(m, "asked", self.bus.address)
         m.d.comb += [
             store.en.eq(self.writes.valid & written.exists),

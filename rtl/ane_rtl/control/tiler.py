@@ -52,10 +52,13 @@ class Tiler(wiring.Component):
         second, source = self.loads_second, self.loaded_source
         m.d.comb += source.eq(Mux(second, self.sources[1], self.sources[0]))
         opens_group = channels.first & ys.first & xs.first
-        rows, columns = Signal(_Span), Signal(_Span)
+        rows = Signal(_Span)
+        columns = Signal(_Span)
+        last_y = Signal(SIZE)
+        last_x = Signal(SIZE)
         spans = [
-            self._span(m, "y", tile.y, tile.height, source.height, source.is_gain),
-            self._span(m, "x", tile.x, tile.width, source.width, source.transposed),
+            self._span(m, "y", tile.y, last_y, source.height, source.is_gain),
+            self._span(m, "x", tile.x, last_x, source.width, source.transposed),
         ]
         box = self._box(m, rows, columns)
 
@@ -66,6 +69,7 @@ class Tiler(wiring.Component):
             with m.State("cut"):
                 m.d.sync += assign(tile, group=groups.index, channel=channels.index)
                 m.d.sync += assign(tile, y=ys.index, x=xs.index, height=height, width=width)
+                m.d.sync += [last_y.eq(ys.index + height - 1), last_x.eq(xs.index + width - 1)]
                 m.d.sync += second.eq(0)
                 m.next = "measure"
             with m.State("measure"):
@@ -103,14 +107,12 @@ class Tiler(wiring.Component):
         m.d.comb += self.busy.eq(~fsm.ongoing("idle"))
         return m
 
-    def _span(
-        self, m: Module, name: str, first: Expr, count: Expr, size: Expr, whole: Expr
-    ) -> Expr:
+    def _span(self, m: Module, name: str, first: Expr, last: Expr, size: Expr, whole: Expr) -> Expr:
         """The rows or columns of the source that lie behind the tile."""
         source = self.loaded_source
         axis = choose(m, f"axis_{name}", ~self.loads_second, self.geometry[name], _PLAIN)
         start = maximum(wire(m, f"start_{name}", input_position(axis, first)), 0)
-        stop = wire(m, f"stop_{name}", input_position(axis, first + count - 1, axis.padded))
+        stop = wire(m, f"stop_{name}", input_position(axis, last, axis.padded))
         span = record(m, f"span_{name}", _Span, start=start, stop=minimum(stop, size))
         with m.If(source[f"broadcast_{name}"]):
             m.d.comb += assign(span, start=0, stop=1)

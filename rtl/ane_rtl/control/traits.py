@@ -7,7 +7,7 @@ from amaranth import Cat, Const, Module, Mux
 from ane_arch import modes
 from ane_arch.modes import Format, NeOp, Route, TaskType
 from ane_rtl.layouts import CHANNEL, SIZE
-from ane_rtl.logic import Expr, minimum, one_of, record, wire
+from ane_rtl.logic import Expr, minimum, one_of, record, settled, wire
 from ane_rtl.memory.locate import size_log2
 from ane_rtl.plan import Axis
 
@@ -29,6 +29,10 @@ class Stored:
         return self.present & one_of(self.route, routes)
 
 
+SETTLING = 3
+"""Cycles from a register's last change to every trait being right."""
+
+
 class Traits:
     def __init__(self, m: Module, task: Expr) -> None:
         self._m, self.task = m, task
@@ -42,12 +46,12 @@ class Traits:
         self.copies = wire(m, "copies", ~is_ne | (task.ne_op == NeOp.BYPASS))
         self.own_channels = wire(m, "own_channels", self.copies | task.unicast)
         fan_in = Mux(self.copies, 1, Mux(task.unicast, task.unicast_channels, task.in_channels))
-        self.fan_in = wire(m, "fan_in", fan_in, CHANNEL)
+        self.fan_in = settled(m, "fan_in", fan_in, CHANNEL)
         self.one_pixel = wire(m, "one_pixel", (self.y.size == 1) & (self.x.size == 1))
         self.one_phase = wire(m, "one_phase", (task.phases_x == 1) & (task.phases_y == 1))
         self.plain = wire(m, "plain", self.one_phase & ~task.bias & ~task.channel_scale)
         single = task.unit_kernel & self.plain & self.one_pixel & (self.fan_in == 1)
-        self.uses_lanes = wire(m, "uses_lanes", is_ne & (task.ne_op == NeOp.SUM) & ~single)
+        self.uses_lanes = settled(m, "uses_lanes", is_ne & (task.ne_op == NeOp.SUM) & ~single)
         self.reads_weights = wire(m, "reads_weights", self.uses_lanes & ~task.unit_kernel)
         both_int8 = (task.src1_format == Format.INT8) & (task.weight_format == Format.INT8)
         self.is_integer = wire(m, "is_integer", self.reads_weights & both_int8 & ~task.palette)
@@ -79,8 +83,8 @@ class Traits:
             if source is self.second:
                 rows = Mux(self.is_gain, source.height, rows)
             columns = self.field(source, "l2_channel") >> size_log2(source.format)
-            self.staged_rows[source.name] = wire(m, f"{source.name}_rows", rows, SIZE)
-            self.staged_columns[source.name] = wire(
+            self.staged_rows[source.name] = settled(m, f"{source.name}_rows", rows, SIZE)
+            self.staged_columns[source.name] = settled(
                 m, f"{source.name}_columns", minimum(columns, source.width), CHANNEL
             )
 
@@ -104,7 +108,7 @@ class Traits:
             phased=phases == 2,
         )
         pixel = Axis.const({"size": 1, "padded": 1})
-        return wire(self._m, f"axis_{name}", Mux(self.is_ne, window, pixel), Axis)
+        return settled(self._m, f"axis_{name}", Mux(self.is_ne, window, pixel), Axis)
 
     def _source(self, name: str, route: Expr, present: Expr, is_gain: Expr) -> Stored:
         task = self.task
@@ -128,9 +132,9 @@ class Traits:
             name,
             wire(m, f"{name}_goes", route, 2),
             getattr(self.task, f"{name}_format"),
-            wire(m, f"{name}_channels", Mux(transposed, width, channels), CHANNEL),
-            wire(m, f"{name}_height", height, SIZE + 1),
-            wire(m, f"{name}_width", Mux(transposed, channels, width), CHANNEL),
+            settled(m, f"{name}_channels", Mux(transposed, width, channels), CHANNEL),
+            settled(m, f"{name}_height", height, SIZE + 1),
+            settled(m, f"{name}_width", Mux(transposed, channels, width), CHANNEL),
             transposed,
         )
 

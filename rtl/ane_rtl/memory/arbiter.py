@@ -64,7 +64,8 @@ class ReadArbiter(wiring.Component):
             bus.rready.eq(1),
         ]
 
-        beat, arrived = Signal(ReadBeat(self._config), reset_less=True), Signal()
+        beat = Signal(ReadBeat(self._config), reset_less=True)
+        arrived = Signal()
         owner = Signal(axi.ID_BITS, reset_less=True)
         m.d.sync += arrived.eq(bus.rvalid)
         with m.If(bus.rvalid):

@@ -37,7 +37,7 @@ def fetch_limit(config: Config, element: Expr, strided: Expr) -> Expr:
 class Fetcher(wiring.Component):
     """Clips a request to the source, applies broadcast and transposition, and reads it.
 
-    Latency 6; a request a cycle while L2 grants its port. `strided` takes every other column.
+    Latency 7; a request a cycle while L2 grants its port. `strided` takes every other column.
     A transposed source gives one element a request, unless it is broadcast along W. A source
     that is broadcast along W serves `vector_width` lanes from lane 0, without padding.
     """
@@ -69,15 +69,19 @@ class Fetcher(wiring.Component):
                 "tag": self._tag,
             }
         )
-        before = wire(m, "before", Mux(ask.x < 0, (self.strided - ask.x) >> self.strided, 0), LANE)
-        until = wire(m, "until", (source.width - ask.x + self.strided) >> self.strided)
-        in_row = (ask.y >= 0) & (ask.y < source.height) & (until > 0)
         with pipeline(m, self.i.ready, valid=self.i.valid, ask=ask) as p:
             p.next(
+                "e",
+                before=Mux(ask.x < 0, (self.strided - ask.x) >> self.strided, 0)[:LANE],
+                until=(source.width - ask.x + self.strided) >> self.strided,
+                in_row=(ask.y >= 0) & (ask.y < source.height),
+            )
+            covered = Mux(p.in_row & (p.until > 0), minimum(p.until, p.ask.count), 0)
+            p.next(
                 "c",
-                low=(ask.lane + before)[:LANE],
-                high=Mux(in_row, ask.lane + minimum(until, ask.count), 0)[:LANE],
-                x=(ask.x + (before << self.strided))[:SIZE],
+                low=(p.ask.lane + p.before)[:LANE],
+                high=(p.ask.lane + covered)[:LANE],
+                x=(p.ask.x + (p.before << self.strided))[:SIZE],
             )
             p.let(tag=p.ask.tag)
             index = (
@@ -99,7 +103,9 @@ class Fetcher(wiring.Component):
             )
             next_valid, occupied = p.valid, p.occupied
 
-        r_read, r_valid, r_arrived = Signal(Read, reset_less=True), Signal(), Signal()
+        r_read = Signal(Read, reset_less=True)
+        r_valid = Signal()
+        r_arrived = Signal()
         delivers = wire(m, "delivers", r_arrived & (~self.o.valid | self.o.ready))
         moves_on = wire(m, "moves_on", ~r_valid | delivers)
         presented = wire(m, "presented", Mux(moves_on, next_read, r_read), Read)

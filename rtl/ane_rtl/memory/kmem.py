@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import SUMS, Config
 from ane_arch.sizes import LINE
-from ane_rtl.logic import Expr, log2, minimum, wire
+from ane_rtl.logic import Expr, log2, minimum, settled, wire
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.memory.sram import sram
 from ane_rtl.plan import STREAM
@@ -20,7 +20,7 @@ HEADROOM = BURST_BYTES + LINE
 
 Stream = data.StructLayout({"address": 32, "length": STREAM})
 
-Port = wiring.Signature(
+SeekPort = wiring.Signature(
     {
         "stream": Out(Stream),
         "other_stream": Out(1),
@@ -28,21 +28,25 @@ Port = wiring.Signature(
         "target": Out(POSITION),
         "sought": In(1),
         "keep": Out(POSITION),
+    }
+)
+"""From the reader's side. Hold `seek` with a `target` until `sought`; `other_stream` says that what
+is held is of no use. Bytes from `keep` on are not overwritten; it may lag a seek by a cycle."""
+
+ReadPort = wiring.Signature(
+    {
         "position": Out(POSITION),
         "apart": Out(range(SUMS + 1)),
         "near": In(32),
         "far": In(8),
-        "available": In(POSITION),
+        "room": In(6),
         "exhausted": In(1),
-        "failed": In(1),
+        "unmapped": In(1),
     }
 )
-"""From the reader's side.
-
-Hold `seek` with a `target` until `sought`; `other_stream` says that what is held is of no use.
-Bytes from `keep` on are not overwritten. A cycle after `position`, `near` is the four bytes there
-and `far` is the byte `apart` further on; they are good below `available`. With `exhausted`,
-no more will come, because the stream has ended or, with `failed`, because of a bus error.
+"""From the reader's side. `near` is the four bytes at `position`, and `far` is the byte `apart`
+further on; `room` bytes from `position` are good. With `exhausted`, no more will come, because the
+stream has ended or, with `unmapped`, because of a bus error. Only a seek may move `position` back.
 """
 
 
@@ -57,9 +61,11 @@ class KernelMemory(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._line = max(config.bus_bytes, 2 * SUMS if config.int8_macs else 0)
         super().__init__(
             {
-                "port": In(Port),
+                "seeks": In(SeekPort),
+                "reads": In(ReadPort),
                 "dram": Out(ReadClient(config)),
                 "stop": In(1),
                 "peek": In(1),
@@ -69,25 +75,29 @@ class KernelMemory(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
-        m, port, config = Module(), self.port, self._config
+        m, port, config = Module(), self.seeks, self._config
         bus, size = config.bus_bytes, config.kmem_bytes
         request, beats = self.dram.request, self.dram.beats
 
         # start <= filled <= received <= requested; `filled` stops at the first error.
-        active, stream = Signal(), Signal(Stream, reset_less=True)
-        start, filled, settled, received, requested = (
-            Signal(POSITION, name=name)
-            for name in ("start", "filled", "settled", "received", "requested")
+        active = Signal()
+        failed = Signal()
+        stream = Signal(Stream, reset_less=True)
+        just_sought = settled(m, "just_sought", port.sought)
+        start, filled, received, requested = (
+            Signal(POSITION, name=name) for name in ("start", "filled", "received", "requested")
         )
+        # Requests are at least two cycles apart, so the next one's length has time to settle.
         address = wire(m, "address", stream.address + requested, 32)
         to_boundary = BURST_BYTES - address[: log2(BURST_BYTES)]
         to_end = (stream.length - requested + (bus - 1))[:POSITION]
-        burst = wire(m, "burst", minimum(to_boundary, to_end)[log2(bus) : log2(BURST_BYTES) + 1])
+        burst = settled(m, "burst", minimum(to_boundary, to_end)[log2(bus) : log2(BURST_BYTES) + 1])
         in_flight = wire(m, "in_flight", requested - received, POSITION)
         wanted = (
             active
-            & ~port.failed
+            & ~failed
             & ~port.seek
+            & ~just_sought
             & (requested < stream.length)
             & (requested + BURST_BYTES <= port.keep + size)
             & (in_flight <= (config.kernel_requests - 1) * BURST_BYTES)
@@ -104,10 +114,9 @@ class KernelMemory(wiring.Component):
         with m.If(beats.valid):
             m.d.sync += received.eq(received + bus)
             with m.If(beats.payload.error):
-                m.d.sync += port.failed.eq(1)
-            with m.Elif(~port.failed):
+                m.d.sync += failed.eq(1)
+            with m.Elif(~failed):
                 m.d.sync += filled.eq(filled + bus)
-        m.d.sync += settled.eq(filled)
 
         target = port.target
         held = (target >= start) & (target <= filled) & (target + size >= requested)
@@ -117,22 +126,31 @@ class KernelMemory(wiring.Component):
             m.d.comb += port.sought.eq(1)
         with m.Elif(port.seek & ~self.busy):
             m.d.comb += port.sought.eq(1)
-            m.d.sync += [active.eq(1), stream.eq(port.stream), port.failed.eq(0)]
-            m.d.sync += [
-                n.eq(target & -LINE) for n in (start, filled, settled, received, requested)
-            ]
-        m.d.comb += [
-            self.busy.eq(requested != received),
-            port.available.eq(minimum(settled, stream.length)),
-            port.exhausted.eq((settled == filled) & (port.failed | (filled >= stream.length))),
+            m.d.sync += [active.eq(1), stream.eq(port.stream), failed.eq(0)]
+            m.d.sync += [n.eq(target & -LINE) for n in (start, filled, received, requested)]
+        m.d.comb += self.busy.eq(requested != received)
+        self._store(m, received, active)
+
+        # The banks show the line of the last cycle's position, and the line after it.
+        reads = self.reads
+        limit = Signal(POSITION + 1)
+        in_banks = wire(m, "in_banks", (reads.position & -self._line) + 2 * self._line)
+        end = wire(m, "end", minimum(filled, stream.length))
+        stopped = failed | (filled >= stream.length)
+        m.d.sync += [
+            limit.eq(Mux(port.sought, 0, minimum(end, in_banks))),
+            reads.exhausted.eq(~port.sought & stopped & (end <= in_banks)),
         ]
-        self._store(m, received, active | port.seek)
+        room = wire(m, "room", limit - reads.position)
+        m.d.comb += [
+            reads.room.eq(Mux(room < 0, 0, Mux(room[6:].any(), 63, room))),
+            reads.unmapped.eq(failed & (reads.position < stream.length)),
+        ]
         return m
 
     def _store(self, m: Module, received: Expr, reading: Expr) -> None:
         """Even and odd lines lie in two banks, so any two neighbours can be read at once."""
-        config, port, beats = self._config, self.port, self.dram.beats
-        line = max(config.bus_bytes, SUMS if config.int8_macs else 0)
+        config, port, beats, line = self._config, self.reads, self.dram.beats, self._line
         rows = config.kmem_bytes // (2 * line)
         Address = data.StructLayout({"byte": log2(line), "bank": 1, "row": log2(rows)})
         w_address = wire(m, "w_address", received, Address)
@@ -140,7 +158,8 @@ class KernelMemory(wiring.Component):
         lines = []
         for n in range(2):
             m.submodules[f"bank{n}"] = bank = sram(line, rows)
-            read, write = bank.read_port(), bank.write_port(granularity=8 * config.bus_bytes)
+            read = bank.read_port()
+            write = bank.write_port(granularity=8 * config.bus_bytes)
             part = w_address.byte[log2(config.bus_bytes) :] if line > config.bus_bytes else 0
             m.d.comb += [
                 write.addr.eq(w_address.row),
@@ -151,8 +170,7 @@ class KernelMemory(wiring.Component):
             ]
             lines.append(read.data)
 
-        offset = Signal(log2(2 * line), reset_less=True)
-        m.d.sync += offset.eq(r_address)
+        offset = wire(m, "offset", r_address, log2(2 * line))
 
         def word(name: str, index: Expr) -> Expr:
             index = wire(m, f"{name}_index", index, log2(2 * line // 4))

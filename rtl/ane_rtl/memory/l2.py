@@ -53,7 +53,8 @@ class L2(wiring.Component):
             {"byte": log2(L2_BANK_BYTES), "bank": log2(config.l2_banks), "row": log2(rows)}
         )
 
-        reading, r_address = Signal(), Signal(Address)
+        reading = Signal()
+        r_address = Signal(Address)
         rotation = Signal(range(config.l2_width), reset_less=True)
         for n, reader in enumerate(self.readers):
             with (m.Elif if n else m.If)(reader.request):
@@ -64,7 +65,8 @@ class L2(wiring.Component):
         lines = []
         for n in range(config.l2_banks):
             m.submodules[f"bank{n}"] = bank = sram(L2_BANK_BYTES, rows)
-            read, write = bank.read_port(), bank.write_port(granularity=8)
+            read = bank.read_port()
+            write = bank.write_port(granularity=8)
             m.d.comb += [
                 read.en.eq(reading),
                 read.addr.eq(r_address.row + (r_address.bank > n)),
@@ -80,7 +82,8 @@ class L2(wiring.Component):
     def _take_write(self, m: Module, Address: data.StructLayout) -> tuple[Expr, Expr, Expr]:
         """Register a write, and rotate its bytes to where they belong in a row."""
         config = self._config
-        beat, writing = Signal(WriteBeat(config), reset_less=True), Signal()
+        beat = Signal(WriteBeat(config), reset_less=True)
+        writing = Signal()
         m.d.comb += self.result.ready.eq(~self.fill.valid)
         m.d.sync += writing.eq(self.fill.valid | self.result.valid)
         with m.If(self.fill.valid):

@@ -41,7 +41,8 @@ class ResultDma(wiring.Component):
         m.submodules.bursts = bursts = Fifo(Burst, 4)
 
         held = Signal()
-        held_data, held_strobes = Signal(8 * width, reset_less=True), Signal(width, reset_less=True)
+        held_data = Signal(8 * width, reset_less=True)
+        held_strobes = Signal(width, reset_less=True)
         held_line = Signal(32 - log2(width), reset_less=True)
         earlier = Signal(range(_BURST_BEATS))
         unanswered = Signal(range(_OPEN_BURSTS + 1))

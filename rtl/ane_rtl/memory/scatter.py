@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_rtl.layouts import Run, WriteBeat
-from ane_rtl.logic import Expr, any_of, assign, log2, low_mask, minimum, wire
+from ane_rtl.logic import Expr, any_of, assign, log2, low_mask, settled, wire
 from ane_rtl.loops import Loop
 from ane_rtl.memory.locate import locate, size_log2
 from ane_rtl.pipeline import pipeline
@@ -15,7 +15,7 @@ from ane_rtl.streams import Sink, Source
 
 
 class Scatter(wiring.Component):
-    """Latency 5. A run takes a cycle for each beat that it touches, and a cycle an element if the
+    """Latency 6. A run takes a cycle for each beat that it touches, and a cycle an element if the
     result is transposed. Back-pressure stalls every stage."""
 
     def __init__(self, config: Config) -> None:
@@ -31,7 +31,8 @@ class Scatter(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, result, place = Module(), self.result, self.i.payload.place
-        bus, advance = self._config.bus_bytes, Signal()
+        bus = self._config.bus_bytes
+        advance = Signal()
 
         single = Loop(m, "single", place.count, Mux(result.transposed, 1, place.count))
         with m.If(self.i.valid & advance):
@@ -49,28 +50,36 @@ class Scatter(wiring.Component):
 
         # Elements are `step` bytes apart; each cycle takes those that fall in one beat.
         step_log2 = size_log2(result.format) + result.strides.interleave_log2 + result.alternate
-        step_log2 = wire(m, "step_log2", step_log2, 3)
-        done = Signal.like(place.count)
-        address = wire(m, "address", start + (done << step_log2), 32)
-        offset = wire(m, "offset", Mux(result.to_dram, address, 0), log2(bus))
-        in_beat = wire(m, "in_beat", ((bus - 1 - offset).as_unsigned() >> step_log2) + 1)
-        left = wire(m, "left", count - done, len(done))
+        step_log2 = settled(m, "step_log2", step_log2, 3)
+        c_valid = Signal()
+        c_elements = Signal.like(elements)
+        c_address = Signal(32, reset_less=True)
+        c_first, c_more = (Signal(4, name=name, reset_less=True) for name in ("c_first", "c_more"))
+        offset = wire(m, "offset", Mux(result.to_dram, c_address, 0), log2(bus))
+        more_fit = wire(m, "more_fit", ~offset >> step_log2)
+        ends = wire(m, "ends", c_more <= more_fit)
         sending = wire(m, "sending", ~self.o.valid | self.o.ready)
-        m.d.comb += advance.eq(~valid | (sending & (left <= in_beat)))
-        with m.If(valid & sending):
-            m.d.sync += done.eq(Mux(advance, 0, done + in_beat))
+        m.d.comb += advance.eq(~c_valid | (sending & ends))
+        with m.If(advance):
+            m.d.sync += [c_valid.eq(valid), c_elements.eq(elements), c_address.eq(start)]
+            m.d.sync += [c_first.eq(first), c_more.eq(count - 1)]
+        with m.Elif(sending):
+            m.d.sync += [c_first.eq(c_first + more_fit + 1), c_more.eq(c_more - more_fit - 1)]
+            m.d.sync += c_address.eq(c_address + ((more_fit + 1) << step_log2))
 
-        b_valid, beat = Signal(), Signal(WriteBeat(self._config), reset_less=True)
+        b_valid = Signal()
+        beat = Signal(WriteBeat(self._config), reset_less=True)
         b_elements = Signal.like(elements)
         b_live = Signal(self._config.vector_width, reset_less=True)
-        b_address, b_offset = Signal(32, reset_less=True), Signal(log2(bus), reset_less=True)
+        b_address = Signal(32, reset_less=True)
+        b_offset = Signal(log2(bus), reset_less=True)
         with m.If(sending):
-            m.d.sync += [b_valid.eq(valid), self.o.valid.eq(b_valid)]
-            with m.If(valid):
+            m.d.sync += [b_valid.eq(c_valid), self.o.valid.eq(b_valid)]
+            with m.If(c_valid):
                 m.d.sync += [
-                    b_elements.eq(elements >> (first + done)[:4].shift_left(4)),
-                    b_live.eq(low_mask(minimum(left, in_beat)[:5], len(b_live))),
-                    b_address.eq(address - offset),
+                    b_elements.eq(c_elements >> c_first.shift_left(4)),
+                    b_live.eq(Cat(1, low_mask(Mux(ends, c_more, more_fit)[:4], len(b_live)))),
+                    b_address.eq(c_address ^ offset),
                     b_offset.eq(offset),
                 ]
             with m.If(b_valid):
@@ -82,12 +91,13 @@ class Scatter(wiring.Component):
                     address=b_address,
                 )
         m.d.comb += self.o.payload.eq(beat)
-        m.d.comb += self.busy.eq(any_of([*occupied, b_valid, self.o.valid]))
+        m.d.comb += self.busy.eq(any_of([*occupied, c_valid, b_valid, self.o.valid]))
         return m
 
     def _space(self, m: Module, elements: Expr, live: Expr, step_log2: Expr) -> tuple[Expr, Expr]:
         bus, wide = self._config.bus_bytes, size_log2(self.result.format)
-        spaced, strobes = Signal(8 * bus), Signal(bus)
+        spaced = Signal(8 * bus)
+        strobes = Signal(bus)
         with m.Switch(step_log2):
             for choice in range(6):
                 step = 1 << choice

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.config import Config
 from ane_rtl import loops
 from ane_rtl.layouts import CHANNEL, GROUP, L2_ADDRESS, SIZE, ReadBeat, ReadRequest, WriteBeat
-from ane_rtl.logic import Expr, any_of, assign, log2, low_mask, minimum, wire
+from ane_rtl.logic import Expr, any_of, assign, log2, low_mask, settled, wire
 from ane_rtl.memory.locate import locate, size_log2
 from ane_rtl.pipeline import pipeline
 from ane_rtl.plan import SourcePlan
@@ -53,8 +53,8 @@ class SourceDma(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, source, box = Module(), self.source, self.i.payload
         beat_bits = log2(self._config.bus_bytes)
-        step_log2 = wire(m, "step_log2", size_log2(source.format) + source.dram.interleave_log2)
-        Row = data.StructLayout({"offset": beat_bits, "l2": L2_ADDRESS, "width": CHANNEL})
+        step_log2 = settled(m, "step_log2", size_log2(source.format) + source.dram.interleave_log2)
+        Row = data.StructLayout({"offset": beat_bits, "l2": L2_ADDRESS, "more": CHANNEL})
         m.submodules.rows = rows = Fifo(Row, self._config.tile_requests)
 
         y, c = loops.Loop(m, "y", box.height), loops.Loop(m, "c", box.channels)
@@ -66,20 +66,20 @@ class SourceDma(wiring.Component):
         with pipeline(m, advance) as staged:
             locate(m, staged, source.l2, source.format, (box.group, channel, y.index, Cat(0)))
             l2_address = staged.address
-        with pipeline(m, advance, valid=self.i.valid, width=box.width) as p:
+        with pipeline(m, advance, valid=self.i.valid, more=(box.width - 1)[:CHANNEL]) as p:
             locate(m, p, source.dram, source.format, (box.group, channel, box.y + y.index, box.x))
-            last_element = p.address[:beat_bits] + ((p.width - 1)[:CHANNEL] << step_log2)
+            last_element = p.address[:beat_bits] + (p.more << step_log2)
             p.next("r", beats=last_element[beat_bits:] + 1, l2=l2_address)
             address, beats, row_valid, occupied = p.address, p.beats, p.valid, p.occupied
-            m.d.comb += assign(rows.i.payload, offset=address, l2=p.l2, width=p.width)
+            m.d.comb += assign(rows.i.payload, offset=address, l2=p.l2, more=p.more)
 
         # Bursts end on multiples of their greatest length, and so never cross 4 KiB.
-        b_next, b_left = (
-            Signal(32 - beat_bits, reset_less=True),
-            Signal.like(beats, reset_less=False),
-        )
-        length = wire(m, "length", minimum(b_left, _BURST_BEATS - b_next[: log2(_BURST_BEATS)]))
-        free = wire(m, "free", (b_left == 0) | (self.request.ready & (b_left == length)))
+        b_next = Signal(32 - beat_bits, reset_less=True)
+        b_left = Signal.like(beats, reset_less=False)
+        to_boundary = wire(m, "to_boundary", _BURST_BEATS - b_next[: log2(_BURST_BEATS)], 5)
+        is_last = wire(m, "is_last", b_left <= to_boundary)
+        length = wire(m, "length", Mux(is_last, b_left, to_boundary), 5)
+        free = wire(m, "free", (b_left == 0) | (self.request.ready & is_last))
         m.d.comb += [
             self.request.valid.eq(b_left != 0),
             self.request.payload.address.eq(b_next.shift_left(beat_bits)),
@@ -100,28 +100,28 @@ class SourceDma(wiring.Component):
         """Pick the row's elements out of each beat, and write them side by side."""
         bus, row, wide = self._config.bus_bytes, rows.payload, size_log2(self.source.format)
         done = Signal(CHANNEL)
-        offset = wire(
-            m, "offset", row.offset & Mux(done == 0, -1, low_mask(step_log2, 4)), log2(bus)
-        )
-        in_beat = ((bus - 1 - offset).as_unsigned() >> step_log2) + 1
-        left = wire(m, "left", row.width - done, CHANNEL)
-        count = wire(m, "count", minimum(left, wire(m, "in_beat", in_beat)), range(bus + 1))
+        continues = Signal()
+        phase = Mux(continues, low_mask(step_log2, 4), -1)
+        offset = wire(m, "offset", row.offset & phase, log2(bus))
+        more_fit = wire(m, "more_fit", ~offset >> step_log2)
+        more = wire(m, "more", row.more - done, CHANNEL)
+        ends = wire(m, "ends", more <= more_fit)
         with m.If(self.beats.valid):
-            m.d.comb += [rows.ready.eq(left == count), self.error.eq(self.beats.payload.error)]
-            m.d.sync += done.eq(Mux(rows.ready, 0, done + count))
+            m.d.comb += [rows.ready.eq(ends), self.error.eq(self.beats.payload.error)]
+            m.d.sync += [done.eq(Mux(ends, 0, done + more_fit + 1)), continues.eq(~ends)]
 
-        l_valid, l_beat = Signal(), Signal(WriteBeat(self._config), reset_less=True)
+        l_valid = Signal()
+        l_more = Signal(log2(bus), reset_less=True)
+        l_beat = Signal(WriteBeat(self._config), reset_less=True)
         w_beat = Signal.like(l_beat)
         m.d.sync += [l_valid.eq(self.beats.valid), self.l2.valid.eq(l_valid)]
         with m.If(self.beats.valid):
-            m.d.sync += assign(
-                l_beat,
-                data=self.beats.payload.data >> offset.shift_left(3),
-                strobes=low_mask((count << wide)[: log2(bus) + 1], bus),
-                address=row.l2 + (done << wide),
-            )
+            m.d.sync += l_more.eq(Mux(ends, more, more_fit))
+            m.d.sync += l_beat.data.eq(self.beats.payload.data >> offset.shift_left(3))
+            m.d.sync += l_beat.address.eq(row.l2 + (done << wide))
         with m.If(l_valid):
-            m.d.sync += w_beat.eq(l_beat)
+            last_byte = Mux(wide, Cat(1, l_more), l_more)[: log2(bus)]
+            m.d.sync += [w_beat.eq(l_beat), w_beat.strobes.eq(Cat(1, low_mask(last_byte, bus)))]
             with m.Switch(Cat(wide, self.source.dram.interleave_log2)):
                 for choice in range(2, 8):
                     bits, apart = 8 << choice % 2, 1 << choice // 2

@@ -91,16 +91,22 @@ class Convolver(wiring.Component):
         ]
 
         cores = [Core(config, n) for n in range(config.cores)]
-        advance, finished = Signal(), Signal(config.cores)
+        advance = Signal()
+        finished = Signal(config.cores)
         done = wire(m, "done", finished | Cat(core.decoder.done for core in cores))
-        m.d.comb += steps.o.ready.eq(advance & done.all())
-        with m.If(steps.o.valid & advance):
+        with pipeline(m, steps.o.ready, valid=steps.o.valid, step=steps.o.payload) as p:
+            p.next("n")
+            n_step = p.step
+            p.next("d")
+            d_valid, d_step, decoding = p.valid, p.step, p.occupied
+        m.d.comb += steps.o.ready.eq(~d_valid | (advance & done.all()))
+        with m.If(d_valid & advance):
             m.d.sync += finished.eq(Mux(done.all(), 0, done))
-        with pipeline(m, advance, valid=steps.o.valid, step=steps.o.payload, ends=done.all()) as p:
+        with pipeline(m, advance, valid=d_valid, step=d_step, ends=done.all()) as p:
             p.next("p")
             p_step = p.step
             p.next("w")
-            w_valid, w_step, w_ends, occupied = p.valid, p.step, p.ends, p.occupied
+            w_valid, w_step, w_ends, occupied = p.valid, p.step, p.ends, [*decoding, *p.occupied]
 
         half = len(window.o.payload) // 2
         lower = window.o.payload[:half]
@@ -109,13 +115,17 @@ class Convolver(wiring.Component):
             m.submodules[f"core{n}"] = core
             self._connect(m, core, n)
             m.d.comb += [
-                core.decoder.step.eq(steps.o.payload),
-                core.decoder.go.eq(steps.o.valid & advance & ~finished[n]),
+                core.decoder.take.eq(steps.o.ready),
+                core.decoder.coming.eq(steps.o.payload),
+                core.decoder.next.eq(n_step),
+                core.decoder.step.eq(d_step),
+                core.decoder.go.eq(d_valid & advance & ~finished[n]),
                 core.advance.eq(advance),
                 core.p_step.eq(p_step),
                 core.w_step.eq(w_step),
                 core.window[0].eq(lower),
                 core.window[1].eq(upper),
+                core.draining.eq(drain.draining),
                 core.read.eq(drain.read[n]),
                 core.readout.eq(drain.readout),
                 *(drain.sums[n][side].eq(core.sums[side]) for side in range(2)),
@@ -124,7 +134,7 @@ class Convolver(wiring.Component):
 
         lacks_window = wire(m, "lacks_window", w_valid & uses_window(w_step.kind) & ~window.o.valid)
         retires = wire(m, "retires", advance & w_valid & w_ends)
-        lacks_bank = self._hand_over(m, w_valid, w_step, retires, units.o, drain.units)
+        lacks_bank = self._hand_over(m, w_valid, w_step, retires, units.o, drain)
         m.d.comb += [
             advance.eq(~lacks_window & ~lacks_bank),
             window.o.ready.eq(retires & uses_window(w_step.kind)),
@@ -148,10 +158,10 @@ class Convolver(wiring.Component):
         wiring.connect(m, kmem.dram, wiring.flipped(self.dram[n]))
         m.d.comb += [
             decoder.weights.eq(self.weights),
-            decoder.base.eq(self.kernel.base),
+            decoder.bookmarks.base.eq(self.kernel.base),
             *(
                 lane.eq(self.kernel.lanes[turn * self._config.cores + n])
-                for turn, lane in enumerate(decoder.lanes)
+                for turn, lane in enumerate(decoder.bookmarks.lanes)
             ),
             decoder.restart.eq(self.start),
             kmem.stop.eq(self.stop),
@@ -159,34 +169,36 @@ class Convolver(wiring.Component):
             kmem.peek_address.eq(peek.address),
         ]
         with m.If(peek.core[: log2(self._config.cores)] == n):
-            m.d.comb += peek.data.eq(kmem.port.near)
+            m.d.comb += peek.data.eq(kmem.reads.near)
 
     def _hand_over(
-        self, m: Module, w_valid: Expr, w_step: Expr, retires: Expr, units: Expr, drain: Expr
+        self, m: Module, w_valid: Expr, w_step: Expr, retires: Expr, units: Expr, drain: Drain
     ) -> Expr:
         """Banks pass from the lanes to the drain and back. Gives whether the lanes must wait."""
-        full, finished_units = Signal(2), Signal(2)
+        full = Signal(2)
+        finished_units = Signal(2)
         finishes = wire(m, "finishes", retires & (w_step.kind == Kind.FINISH))
-        # FINISH itself comes a cycle after the last product.
-        settling = Signal(mac_lane.LATENCY - 2)
+        # FINISH comes a cycle after the last product, and a read two cycles after this count.
+        settling = Signal(mac_lane.LATENCY - 3)
         filled = Mux(finishes, bank_mask(w_step.banks), 0)
-        emptied = Mux(moved(drain), bank_mask(units.payload.banks), 0)
+        emptied = Mux(drain.done, bank_mask(drain.done_banks), 0)
         m.d.sync += [
             settling.eq(settling << 1 | finishes),
-            finished_units.eq(finished_units + settling[-1] - moved(drain)),
+            finished_units.eq(finished_units + settling[-1] - moved(drain.units)),
             full.eq(full & ~emptied | filled),
         ]
         m.d.comb += [
-            drain.valid.eq(finished_units != 0),
-            drain.payload.eq(units.payload),
-            units.ready.eq(drain.ready),
+            drain.units.valid.eq(finished_units != 0),
+            drain.units.payload.eq(units.payload),
+            units.ready.eq(drain.units.ready),
         ]
         opens = w_valid & (w_step.kind == Kind.BIAS)
         return wire(m, "lacks_bank", opens & (full & bank_mask(w_step.banks)).any())
 
     def _count(self, m: Module, cores: list[Core], issuing: Expr, w_step: Expr) -> None:
         values = [core.w_value for core in cores]
-        weights, pixels = Signal(range(2 * len(cores) + 1)), Signal.like(w_step.pixels)
+        weights = Signal(range(2 * len(cores) + 1))
+        pixels = Signal.like(w_step.pixels)
         issued = sum(Mux(value.valid, 1 + value.two, 0) for value in values)
         wants_values = uses_window(w_step.kind)
         m.d.sync += [

@@ -41,6 +41,7 @@ class Core(wiring.Component):
                 "w_step": In(Step),
                 "w_value": Out(Value),
                 "window": In(config.lanes // 2 * pitch(Factor)).array(2),
+                "draining": In(1),
                 "read": In(1),
                 "readout": In(Readout),
                 "sums": Out(config.vector_width * pitch(Sum)).array(2),
@@ -51,9 +52,11 @@ class Core(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, config, w_step, w_value = Module(), self._config, self.w_step, self.w_value
         m.submodules.decoder, m.submodules.kmem = self.decoder, self.kmem
-        wiring.connect(m, self.decoder.kmem, self.kmem.port)
+        wiring.connect(m, self.decoder.kmem, self.kmem.reads)
+        wiring.connect(m, self.decoder.bookmarks.kmem, self.kmem.seeks)
 
-        p_value, factors = Signal(Value), [Signal(Factor, name=f"w_weight{n}") for n in range(2)]
+        p_value = Signal(Value)
+        factors = [Signal(Factor, name=f"w_weight{n}") for n in range(2)]
         p_factors = self._unpack(m, p_value, self._look_up(m, p_value))
         with m.If(self.advance):
             m.d.sync += [p_value.valid.eq(0), w_value.valid.eq(0)]
@@ -81,13 +84,14 @@ class Core(wiring.Component):
                 lanes.shared.weight.eq(Mux(takes_second, factors[1], factors[0])),
                 lanes.shared.update.valid.eq(receives & uses_window(w_step.kind)),
                 *assign(lanes.shared.update, first=w_step.kind == Kind.BIAS, address=address),
-                *assign(lanes.shared.drain, valid=reads, address=self.readout.address),
+                *assign(lanes.shared.drain, valid=self.draining, address=self.readout.address),
                 lanes.capture.eq(reads),
                 lanes.select.eq(self.readout.select),
                 self.sums[n].eq(lanes.o),
             ]
             m.submodules[f"{name}_scales"] = memory = Memory(shape=16, depth=SUMS, init=[])
-            write, read = memory.write_port(), memory.read_port(domain="comb")
+            write = memory.write_port()
+            read = memory.read_port(domain="comb")
             m.d.comb += [
                 write.en.eq(receives & (w_step.kind == Kind.SCALE)),
                 write.addr.eq(address),
@@ -104,7 +108,8 @@ class Core(wiring.Component):
         if not self._config.palettes:
             return Const(0, 16)
         m.submodules.palette = palette = Memory(shape=16, depth=256, init=[])
-        write, read = palette.write_port(), palette.read_port()
+        write = palette.write_port()
+        read = palette.read_port()
         value, weights = self.decoder.value, self.decoder.weights
         m.d.comb += [
             write.en.eq(p_value.valid & (self.p_step.kind == Kind.PALETTE)),
@@ -118,7 +123,8 @@ class Core(wiring.Component):
     def _unpack(self, m: Module, p_value: Expr, entry: Expr) -> list[Expr]:
         step, weights = self.p_step, self.decoder.weights
         is_tap = step.kind == Kind.TAP
-        fixed, is_fixed = Signal(16), Signal()
+        fixed = Signal(16)
+        is_fixed = Signal()
         with m.If(is_tap):
             m.d.comb += is_fixed.eq(weights.palette | ~weights.stored)
             m.d.comb += fixed.eq(Mux(weights.palette, entry, ONE))

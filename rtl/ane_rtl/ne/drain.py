@@ -11,7 +11,7 @@ from ane_rtl.layouts import Place
 from ane_rtl.logic import any_of, assign, log2, low_mask, record, wire
 from ane_rtl.ne.accumulator import Sum
 from ane_rtl.ne.core import Readout
-from ane_rtl.ne.steps import Unit, sum_address
+from ane_rtl.ne.steps import Banks, Unit, sum_address
 from ane_rtl.pipeline import pipeline
 from ane_rtl.plan import Geometry
 from ane_rtl.streams import Sink, Source
@@ -25,8 +25,9 @@ def SumRun(config: Config) -> data.StructLayout:
 
 
 class Drain(wiring.Component):
-    """Takes a unit when its last sum has been read. Latency 2, a run a cycle; only live lanes are
-    read, and a run stays within a row. Back-pressure stalls every stage."""
+    """Latency 3, a run a cycle; only live lanes are read, and a run stays within a row.
+    Back-pressure stalls every stage. `readout` counts while `draining`; `done` pulses with a
+    unit's last read, which frees `done_banks`."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -37,6 +38,9 @@ class Drain(wiring.Component):
                 "units": Sink(Unit),
                 "read": Out(config.cores),
                 "readout": Out(Readout),
+                "draining": Out(1),
+                "done": Out(1),
+                "done_banks": Out(Banks),
                 "sums": In(config.vector_width * pitch(Sum)).array(config.cores, 2),
                 "scales": In(16).array(config.cores),
                 "o": Source(SumRun(config)),
@@ -51,11 +55,11 @@ class Drain(wiring.Component):
         phases = loops.Loop(m, "phase", wire(m, "phases", 1 << phases_log2, 3))
         rows = loops.Loop(m, "row", unit.patch.rows)
         columns = loops.Loop(m, "column", unit.patch.columns, self.run_limit)
-        within_core, core = loops.Loop(m, "within_core", unit.share.each), Signal(4)
+        within_core = loops.Loop(m, "within_core", unit.share.each)
+        core = Signal(4)
 
         advance = wire(m, "advance", ~self.o.valid | self.o.ready)
         with m.If(self.units.valid & advance):
-            m.d.comb += self.read.eq(1 << core)
             loops.advance(m, members, phases, rows, columns)
             with m.If(loops.all_last(phases, rows, columns)):
                 within_core.step()
@@ -67,8 +71,10 @@ class Drain(wiring.Component):
         slot = wire(m, "slot", within_core.index << phases_log2 | phases.index, 5)
         lane_bits, run_bits = log2(config.lanes), log2(config.vector_width)
         lane = wire(m, "lane", (rows.index << unit.patch.width_log2) + columns.index, lane_bits)
-        m.d.comb += assign(
-            self.readout,
+        readout = record(
+            m,
+            "readout",
+            Readout,
             address=sum_address(unit.banks, slot),
             upper=Mux(unit.banks.dual, slot[0], lane[-1]),
             select=lane[run_bits:-1],
@@ -86,9 +92,16 @@ class Drain(wiring.Component):
         )
 
         run = self.o.payload
-        sums, scale = Signal.like(run.data), Signal(16)
-        with pipeline(m, advance, valid=self.units.valid, place=place) as p:
-            p.next("r", core=core, upper=self.readout.upper, offset=lane & config.vector_width - 1)
+        sums = Signal.like(run.data)
+        scale = Signal(16)
+        with pipeline(
+            m, advance, valid=self.units.valid, place=place, banks=unit.banks, last=self.units.ready
+        ) as p:
+            p.next("a", core=core, readout=readout, offset=lane & config.vector_width - 1)
+            m.d.comb += [self.read.eq((p.valid & advance) << p.core), self.readout.eq(p.readout)]
+            m.d.comb += [self.draining.eq(p.valid), self.done.eq(p.valid & p.last & advance)]
+            m.d.comb += self.done_banks.eq(p.banks)
+            p.next("r", upper=p.readout.upper)
             with m.Switch(p.core):
                 for n in range(config.cores):
                     with m.Case(n):

@@ -1,19 +1,20 @@
 """The activation: none, ReLU, or a table of 33 knots."""
 
-from amaranth import Const, Module, Mux, Signal, signed
+from amaranth import Cat, Const, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.modes import Activation
 from ane_arch.table import SEGMENTS, Negative, TableMode
+from ane_rtl import float_stages as floats
 from ane_rtl import wide
-from ane_rtl.logic import Expr, choose, low_mask, maximum, minimum, one_of, wire
+from ane_rtl.logic import Expr, choose, low_mask, one_of, record, wire
 from ane_rtl.ne.table_loader import Knot, Settings
 from ane_rtl.pipeline import Stages, pipeline
 from ane_rtl.wide import BIAS, Wide
 
-LATENCY = 9
+LATENCY = 17
 
 _LINEAR = (TableMode.FROM_ZERO, TableMode.CENTRED, TableMode.TO_ZERO)
 _PARTS = (TableMode.FRACTION, TableMode.INTEGER)
@@ -21,7 +22,7 @@ _Sides = data.StructLayout({"negative": 1, "minus_zero": 1, "low": 1, "high": 1}
 
 
 class Interpolator(wiring.Component):
-    """`y` follows `x` by 9 cycles, a value a cycle; it cannot stall. Load it through `knot` and
+    """`y` follows `x` by 17 cycles, a value a cycle; it cannot stall. Load it through `knot` and
     `settings` while it is empty.
 
     Every mode is `near` + `rise` * `weight`, each step rounded, and then a power of two or a whole
@@ -43,92 +44,94 @@ class Interpolator(wiring.Component):
         m, settings = Module(), self.settings
         uses_table = wire(m, "uses_table", self.activation == Activation.TABLE)
         with pipeline(m) as p:
-            self._reduce(m, p, uses_table)
+            self._take_apart(m, p, uses_table)
+            self._reduce(m, p)
             self._split(m, p)
             self._fetch(m, p, uses_table)
-            p.next("m", product=wide.multiply(m, "o_product", p.rise, p.weight))
-            p.next("a", sum=wide.begin_add(m, "m_sum", p.near, p.product))
-            p.next("b", line=wide.finish_add(m, "a_line", p.sum))
+            climb = floats.multiply(m, p, "climb", p.rise, p.weight)
+            p.next("l", line=floats.add(m, p, "line", p.near, climb))
 
             is_log = settings.mode == TableMode.LOG2
-            power = wire(m, "b_power", Mux(uses_table, p.power, 0))
-            size = Mux(is_log, abs(power), 0)[:8]
-            whole = wide.normalise(m, "b_whole", power < 0, wire(m, "b_size", size), Const(BIAS))
-            scaled = wide.scale(m, "b_scaled", p.line, Mux(is_log, 0, power))
-            p.next("e", scaled=scaled, whole=whole)
-            p.next("f", total=wide.begin_add(m, "e_total", p.scaled, p.whole))
-            result = wide.finish_add(m, "f_result", p.total)
+            power = wire(m, "l_applied", Mux(uses_table, p.power, 0))
+            size = wire(m, "l_size", Mux(is_log, abs(power), 0), 8)
+            p.let(whole=wide.normalise(m, "l_whole", power < 0, size, Const(BIAS)))
+            scaled = wide.scaled(m, "l_scaled", p.line, Mux(is_log, 0, power))
+            scaled = floats.round_off(m, p, "e", scaled)
+            result = floats.add(m, p, "whole", scaled, wide.rounded(m, "e_rounded", p.whole))
 
             rule = Mux(self.activation == Activation.RELU, Negative.ZERO, Negative.KEEP)
             rule = wire(m, "rule", Mux(uses_table, settings.negative, rule))
             above = Mux(p.sides.high, settings.high_output, result)
-            y = wire(m, "f_limited", Mux(p.sides.low, settings.low_output, above), Wide)
+            y = wire(m, "limited", Mux(p.sides.low, settings.low_output, above), Wide)
             flips = p.sides.negative & (rule == Negative.NEGATE)
             sign = Mux(wide.is_zero(y), p.sides.minus_zero, y.sign ^ flips)
-            signed_y = wide.with_sign(m, "f_signed", y, sign)
-            p.next(
-                "y", y=choose(m, "f_y", ~p.sides.negative | (rule != Negative.ZERO), signed_y, 0)
-            )
+            stays = ~p.sides.negative | (rule != Negative.ZERO)
+            p.next("y", y=choose(m, "ruled", stays, wide.with_sign(m, "flipped", y, sign), 0))
             m.d.comb += self.y.eq(p.y)
             assert p.depth == LATENCY
         return m
 
-    def _reduce(self, m: Module, p: Stages, uses_table: Expr) -> None:
-        """The distance from the table's origin is `digits` * 2 ** -`point` knots."""
-        settings, x, mode = self.settings, self.x, self.settings.mode
+    def _take_apart(self, m: Module, p: Stages, uses_table: Expr) -> None:
+        settings, x = self.settings, self.x
         a = wide.with_sign(m, "a", x, x.sign & ~(uses_table & settings.absolute))
-        whole = wire(m, "significand", wide.significand(a))
-        binade = wire(m, "binade", Mux(wide.is_zero(a), -1, a.exponent - BIAS), signed(9))
-        below_point = wire(m, "below_point", 10 - binade, signed(9))
-        places = wire(m, "places", minimum(maximum(below_point, 0), 11), 4)
-        part = wire(m, "part", whole & low_mask(places, 11))
-        floor = wire(m, "floor", Mux(binade > 7, 255, (whole >> places) + (a.sign & part.any())), 9)
+        sides = record(
+            m,
+            "sides",
+            _Sides,
+            negative=wide.is_negative(x),
+            minus_zero=x.sign & wide.is_zero(x) & (self.activation == Activation.NONE),
+            low=uses_table & ~wide.less(settings.low_limit, a),
+            high=uses_table & ~wide.less(a, settings.high_limit),
+        )
+        binade = Mux(wide.is_zero(a), -1, a.exponent - BIAS)[:9].as_signed()
+        p.next("t", a=a, sides=sides, binade=binade, places=_clamp(BIAS + 10 - a.exponent, 11, 4))
+        digits = wire(m, "t_digits", wide.significand(p.a))
+        p.next("p", part=digits & low_mask(p.places, 11), integer=(digits >> p.places)[:8])
 
-        digits, point, power = Signal(11), Signal(signed(11)), Signal(signed(10))
+    def _reduce(self, m: Module, p: Stages) -> None:
+        """The distance from the table's origin is `digits` * 2 ** -`point` knots."""
+        mode, a, binade, part = self.settings.mode, p.a, p.binade, p.part
+        digits = Signal(11)
+        point = Signal(signed(11))
+        power = Signal(signed(10))
         descends = Signal()
+        m.d.comb += [digits.eq(wide.significand(a)), point.eq(10 - binade)]
         with m.Switch(mode):
             with m.Case(*_LINEAR):
-                m.d.comb += [digits.eq(whole), point.eq(below_point), descends.eq(a.sign)]
+                m.d.comb += descends.eq(a.sign)
             with m.Case(*_PARTS):
-                m.d.comb += [digits.eq(part), point.eq(below_point)]
+                m.d.comb += digits.eq(part)
             with m.Case(TableMode.SQRT, TableMode.RSQRT):
                 half = (binade + 1).shift_right(1)
-                m.d.comb += [digits.eq(whole), point.eq(10 + binade[0])]
+                m.d.comb += point.eq(10 + binade[0])
                 m.d.comb += power.eq(Mux(mode == TableMode.SQRT, half, -half))
             with m.Case(TableMode.RECIPROCAL, TableMode.LOG2):
                 m.d.comb += [digits.eq(a.fraction), point.eq(11)]
-                m.d.comb += power.eq(Mux(mode == TableMode.LOG2, binade + 1, -(binade + 1)))
+                m.d.comb += power.eq(Mux(mode == TableMode.LOG2, binade + 1, ~binade))
             with m.Default():
-                m.d.comb += [digits.eq(part), point.eq(below_point)]
-                m.d.comb += [descends.eq(a.sign & part.any()), power.eq(Mux(a.sign, -floor, floor))]
-
-        sides = Signal(_Sides)
-        m.d.comb += [
-            sides.negative.eq(wide.is_negative(x)),
-            sides.minus_zero.eq(x.sign & wide.is_zero(x) & (self.activation == Activation.NONE)),
-            sides.low.eq(uses_table & ~wide.less(settings.low_limit, a)),
-            sides.high.eq(uses_table & ~wide.less(a, settings.high_limit)),
-        ]
-        point_after = point - Mux(one_of(mode, _PARTS), 0, settings.resolution)
-        p.let(power=power, descends=descends, sides=sides)
-        p.next("r", a=a, digits=digits, point=point_after[:11].as_signed())
+                size = Mux(binade > 7, 255, p.integer)
+                m.d.comb += [digits.eq(part), descends.eq(a.sign & part.any())]
+                m.d.comb += power.eq(Mux(a.sign, -size - part.any(), size))
+        point_after = point - Mux(one_of(mode, _PARTS), 0, self.settings.resolution)
+        p.next(
+            "r", digits=digits, point=point_after[:11].as_signed(), power=power, descends=descends
+        )
 
     def _split(self, m: Module, p: Stages) -> None:
         """Into whole knots and the rest, and see whether that is beyond the table's end."""
-        mode, resolution = self.settings.mode, self.settings.resolution
-        knot_for_one = Const(1) << minimum(maximum(resolution, 0), 5)[:3]
-        origin = Mux(
-            one_of(mode, _LINEAR), mode * (SEGMENTS // 2), Mux(p.descends, knot_for_one, 0)
-        )
-        origin = wire(m, "r_origin", origin, 6)
-        room = wire(m, "r_room", Mux(p.descends, origin, SEGMENTS - origin), 6)
-        places = wire(m, "r_places", minimum(maximum(p.point + 6, 0), 17), 5)
-        knots = wire(m, "r_knots", p.digits.shift_left(6) >> places)
-        rest = wire(m, "r_rest", p.digits & low_mask(places, 17)[6:])
-        beyond = wire(m, "r_beyond", (knots > room) | ((knots == room) & rest.any()))
-        steps = wire(m, "r_steps", Mux(beyond, room, knots), 6)
-        index = Mux(p.descends, origin - steps, origin + steps)[:6]
-        p.next("i", index=index, beyond=beyond, rest=Mux(beyond, 0, rest))
+        mode = self.settings.mode
+        knot_for_one = Const(1) << _clamp(self.settings.resolution, 5, 3)
+        origin = Mux(one_of(mode, _LINEAR), mode.shift_left(4), Mux(p.descends, knot_for_one, 0))
+        places = wire(m, "r_places", _clamp(p.point + 6, 17, 5))
+        knots, rest = p.digits.shift_left(6) >> places, p.digits & low_mask(places, 17)[6:]
+        p.next("k", origin=origin[:6], knots=knots, rest=rest)
+
+        room = wire(m, "k_room", Mux(p.descends, p.origin, SEGMENTS - p.origin), 6)
+        beyond = wire(m, "k_beyond", Cat(p.rest.any(), p.knots) > room.shift_left(1))
+        inside = Mux(p.descends, p.origin - p.knots, p.origin + p.knots)
+        index = Mux(beyond, Mux(p.descends, 0, SEGMENTS), inside)[:6]
+        p.next("i", index=index, beyond=beyond, rest=Mux(beyond, 0, p.rest))
+        p.next("n", fraction=wide.normalise(m, "i_fraction", 0, p.rest, BIAS - p.point))
 
     def _fetch(self, m: Module, p: Stages, uses_table: Expr) -> None:
         settings, knot = self.settings, self.knot
@@ -138,13 +141,14 @@ class Interpolator(wiring.Component):
             ("rise", SEGMENTS, p.index + ~p.descends),
         ):
             m.submodules[f"{name}s"] = memory = Memory(shape=Wide.size, depth=depth, init=[])
-            write, read = memory.write_port(), memory.read_port(domain="comb")
+            write = memory.write_port()
+            read = memory.read_port(domain="comb")
             m.d.comb += [write.en.eq(knot.valid), write.addr.eq(knot.index)]
             m.d.comb += [write.data.eq(knot[name]), read.addr.eq(index)]
-            stored[name] = wire(m, f"i_stored_{name}", read.data, Wide)
+            stored[name] = wire(m, f"n_stored_{name}", read.data, Wide)
 
-        near, rise, weight = Signal(Wide), Signal(Wide), Signal(Wide)
-        m.d.comb += weight.eq(wide.normalise(m, "i_fraction", 0, p.rest, BIAS - p.point))
+        near, rise, weight = (Signal(Wide, name=f"n_{n}") for n in ("near", "rise", "weight"))
+        m.d.comb += weight.eq(wide.rounded(m, "n_rounded", p.fraction))
         with m.If(~uses_table):
             m.d.comb += near.eq(p.a)
         with m.Elif(one_of(settings.mode, _PARTS)):
@@ -161,3 +165,7 @@ class Interpolator(wiring.Component):
             m.d.comb += [near.eq(stored["value"]), rise.eq(stored["rise"])]
             m.d.comb += rise.sign.eq(stored["rise"].sign ^ p.descends)
         p.next("o", near=near, rise=rise, weight=weight)
+
+
+def _clamp(value: Expr, most: int, bits: int) -> Expr:
+    return Mux(value < 0, 0, Mux(value > most, most, value))[:bits]

@@ -14,7 +14,7 @@ Factor = data.StructLayout({"operand": wide.Operand, "extra": signed(8)})
 
 Command = data.StructLayout({"weight": Factor, "update": Update, "drain": Drain})
 
-LATENCY = 3
+LATENCY = 4
 """Cycles from a command to the sum that it changes being ready to drain."""
 
 UNSHIFTED = 2 * wide.INTEGER_EXPONENT - FRACTION_BITS
@@ -41,27 +41,37 @@ class MacLane(Lane):
             exponents = wire(m, "exponents", a.exponent + w.exponent)
             p.next(
                 "m",
-                product=Mux(exponents < _LEAST, 0, a.significand * w.significand),
+                product=a.significand * w.significand,
                 places=(UNSHIFTED - exponents)[:5],
+                dropped=exponents < _LEAST,
                 leftward=exponents > UNSHIFTED,
                 sign=a.sign ^ w.sign,
                 extra=self.i.extra * self.shared.weight.extra,
             )
             rotated = wire(m, "m_rotated", rotate_right(wire(m, "m_wide", p.product, 32), p.places))
-            low = wire(m, "m_low", rotated & (Const((1 << 32) - 1) >> p.places))
-            size = wire(m, "m_size", Mux(p.leftward, rotated, low + rotated[-1]), 32)
-            term = wire(m, "m_term", Mux(p.sign, -size, size), signed(32))
+            low = wire(m, "m_low", Mux(p.dropped, 0, Const((1 << 32) - 1) >> p.places))
+            p.next(
+                "r",
+                size=rotated & Mux(p.leftward, (1 << 32) - 1, low),
+                rounds_up=rotated[-1] & ~p.leftward & ~p.dropped,
+                low=low[: len(p.product) - 1],
+            )
+            # Negating is inverting and adding one, and so shares the adder that rounds.
+            inverted = Mux(p.sign, ~p.size, p.size)
+            term = wire(m, "r_term", inverted + (p.rounds_up ^ p.sign), signed(32))
+            wrapped = p.leftward & (p.size & p.low).any()
+            m.d.comb += accumulator.update.eq(p.update)
             p.next(
                 "t",
                 term=(term + p.extra)[:32] if self._int8_macs else term,
-                too_large=p.leftward & (low.any() | (rotated[-1] & ~(p.sign & term[-1]))),
+                too_large=wrapped | (p.size[-1] & (~p.sign | p.size[:-1].any())),
             )
             m.d.comb += [
-                accumulator.update.eq(p.update),
                 accumulator.term.eq(p.term),
                 accumulator.too_large.eq(p.too_large),
                 accumulator.negative.eq(p.sign),
                 accumulator.drain.eq(self.shared.drain),
                 self.o.eq(accumulator.drained),
             ]
+            assert p.depth + 1 == LATENCY
         return m

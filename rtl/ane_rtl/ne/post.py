@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_arch.modes import ONE, NeOp
+from ane_rtl import float_stages as floats
 from ane_rtl import wide
 from ane_rtl.lane_array import Lane, LaneArray, pitch, spread
 from ane_rtl.layouts import Place, Run
@@ -24,7 +25,7 @@ _Term = data.StructLayout({"valid": 1, "first": 1, "low": 5, "high": 5})
 Shared = data.StructLayout(
     {"plan": PostPlan, "settings": Settings, "knot": Knot, "term": _Term, "channel_scale": 16}
 )
-_LATENCY = 6 + interpolator.LATENCY
+_LATENCY = 15 + interpolator.LATENCY
 
 
 def TermRun(config: Config) -> data.StructLayout:
@@ -35,36 +36,36 @@ def TermRun(config: Config) -> data.StructLayout:
 
 class PostLane(Lane):
     """`i` is a sum, or holds a stored element in its low half. `o` follows the last term of a
-    result by 15 cycles."""
+    result by 32 cycles."""
 
     def __init__(self) -> None:
         super().__init__(Sum, Shared, 16)
 
     def elaborate(self, platform: object) -> Module:
         m, shared, plan = Module(), self.shared, self.shared.plan
-        m.submodules.activation = activation = Interpolator()
+        m.submodules.lut = activation = Interpolator()
+        bias = floats.constant(m, "bias", Mux(plan.ne_op == NeOp.SUM, plan.sum_bias, 0))
+        common = floats.constant(m, "post_scale", plan.post_scale, -plan.post_shift)
         with pipeline(m, term=shared.term, channel_scale=shared.channel_scale) as p:
             self._load(m, p)
             self._fold(m, p)
-            own = wide.from_half(m, "f_channel_scale", p.channel_scale)
-            common = wide.from_half(m, "post_scale", plan.post_scale)
-            p.let(own=own, common=wide.scale(m, "shifted_scale", common, -plan.post_shift))
-
-            bias = wide.from_half(m, "bias", Mux(plan.ne_op == NeOp.SUM, plan.sum_bias, 0))
-            p.next("a", sum=wide.begin_add(m, "f_sum", p.folded, bias))
-            biased = wide.finish_add(m, "a_biased", p.sum)
+            biased = floats.add(m, p, "bias", p.folded, bias)
             as_it_is = plan.from_lanes | (plan.ne_op == NeOp.BYPASS)
-            factor = wide.multiply(m, "a_factor", p.own, p.common)
-            p.next("b", y=choose(m, "a_y", as_it_is, p.folded, biased), factor=factor)
-            p.next("s", scaled=wide.multiply(m, "b_scaled", p.y, p.factor))
+            p.let(y=choose(m, "chosen", as_it_is, p.folded, biased))
+            own = wide.from_half(m, "channel_parts", p.channel_scale)
+            p.next("c", own=floats.round_off(m, p, "channel", own))
+            p.next("f", factor=floats.multiply(m, p, "scales", p.own, common))
+            p.next("s", scaled=floats.multiply(m, p, "scale", p.y, p.factor))
             m.d.comb += [
                 activation.activation.eq(plan.activation),
                 activation.settings.eq(shared.settings),
                 activation.knot.eq(shared.knot),
                 activation.x.eq(p.scaled),
-                self.o.eq(wide.store(m, "stored", activation.y, plan.result_format)),
             ]
-            assert p.depth + interpolator.LATENCY == _LATENCY
+            before = p.depth
+        with pipeline(m) as p:
+            m.d.comb += self.o.eq(floats.store(m, p, "store", activation.y, plan.result_format))
+            assert before + interpolator.LATENCY + p.depth == _LATENCY
         return m
 
     def _load(self, m: Module, p: Stages) -> None:
@@ -82,21 +83,25 @@ class PostLane(Lane):
             sign=Mux(plan.from_lanes, rest.sign, element.sign),
             exponent=Mux(plan.from_lanes, rest.exponent, exponent)[:8],
         )
-        p.next("n", x=wide.normalise(m, "u_x", p.sign, p.size, p.exponent))
+        p.next(
+            "x", x=floats.round_off(m, p, "n", wide.normalise(m, "u_x", p.sign, p.size, p.exponent))
+        )
 
     def _fold(self, m: Module, p: Stages) -> None:
-        folded = Signal(wide.Wide, name="f_folded", reset_less=True)
-        product = wide.multiply(m, "n_product", folded, p.x)
+        """A product takes two cycles a term: one to multiply, and one to round."""
+        folded = Signal(wide.Wide, reset_less=True)
+        multiplies = wire(m, "multiplies", self.shared.plan.ne_op == NeOp.PRODUCT)
+        p.next("p", product=wide.product(m, "x_product", folded, p.x))
         larger = Mux(wide.less(folded, p.x), p.x, folded)
-        combined = Mux(self.shared.plan.ne_op == NeOp.PRODUCT, product, larger)
+        combined = Mux(multiplies, wide.rounded(m, "p_rounded", p.product), larger)
         m.d.sync += folded.eq(Mux(p.term.valid, Mux(p.term.first, p.x, combined), folded))
-        p.next("f")
+        p.next("d")
         p.let(folded=folded)
 
 
 class PostProcessor(wiring.Component):
-    """`vector_width` results a cycle from `sums`, or a tap a cycle from `terms`; latency 17.
-    It takes nothing between `start` and the end of the table, if the task has one."""
+    """`vector_width` results a cycle from `sums`, or a tap a cycle from `terms` (every other cycle,
+    for a product); latency 34. It takes nothing from `load_table` until the table is in place."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -122,11 +127,15 @@ class PostProcessor(wiring.Component):
         m.submodules.loader = loader = TableLoader()
         wiring.connect(m, wiring.flipped(self.table), loader.i)
         sums, terms, shared = self.sums.payload, self.terms.payload, lanes.shared
-        accepts = wire(m, "accepts", unit.i.ready & ~loader.loading)
+        rounding = Signal()
+        with m.If(unit.i.ready):
+            m.d.sync += rounding.eq(unit.i.valid & (self.plan.ne_op == NeOp.PRODUCT))
+        is_open = wire(m, "is_open", ~loader.loading & ~rounding)
+        accepts = wire(m, "accepts", unit.i.ready & is_open)
         m.d.comb += [
             loader.start.eq(self.load_table),
-            unit.tick.eq(loader.knot.valid),
-            unit.i.valid.eq((self.sums.valid | self.terms.valid) & ~loader.loading),
+            unit.tick.eq(loader.knot.valid | rounding),
+            unit.i.valid.eq((self.sums.valid | self.terms.valid) & is_open),
             self.sums.ready.eq(accepts),
             self.terms.ready.eq(accepts),
             *assign(shared, plan=self.plan, settings=loader.settings, knot=loader.knot),

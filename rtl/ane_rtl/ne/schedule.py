@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.config import LOGICAL_CORES, Config
 from ane_rtl import loops
 from ane_rtl.layouts import CHANNEL, Tile
-from ane_rtl.logic import Expr, assign, log2, minimum, record, wire
+from ane_rtl.logic import Expr, assign, log2, minimum, settled, wire
 from ane_rtl.ne.accumulator import BANK_SUMS
 from ane_rtl.ne.steps import Banks, Kind, Patch, Seek, Share, Step, Tap, Unit
 from ane_rtl.ne.taps import TapCounter, input_position
@@ -45,30 +45,41 @@ class Schedule(wiring.Component):
         go = wire(m, "go", self.steps.ready & self.taps.ready & self.units.ready)
 
         # A work unit is as narrow as the tile allows, and as high as the lanes allow.
-        width_log2, dual = Signal(4), Signal()
+        width_log2 = Signal(4)
+        dual = Signal()
         ys = loops.Loop(m, "y", tile.height, wire(m, "unit_height", config.lanes >> width_log2))
         xs = loops.Loop(m, "x", tile.width, wire(m, "unit_width", Const(1) << width_log2, 9))
-        patch = record(m, "patch", Patch, rows=ys.size(), columns=xs.size(), width_log2=width_log2)
-        y, x, pixels = Signal.like(tile.y), Signal.like(tile.x), Signal.like(step.pixels)
+        patch, rows, columns = Signal(Patch, name="patch"), ys.size(), xs.size()
+        y = Signal.like(tile.y)
+        x = Signal.like(tile.x)
+        pixels = settled(m, "pixels", patch.rows * patch.columns, len(step.pixels))
         first_unit, last_unit = ys.first & xs.first, loops.all_last(ys, xs)
 
-        channel, input_base = Signal(CHANNEL), Signal(CHANNEL)
-        each, in_round, turn = Signal(6), Signal(10), Signal(range(LOGICAL_CORES))
-        share, banks = Signal(Share), Signal(Banks)
-        first_round, palette_loaded = Signal(), Signal()
-        remaining = wire(m, "remaining", self.geometry.channels - channel, CHANNEL)
+        channel = Signal(CHANNEL)
+        input_base = Signal(CHANNEL)
+        each = Signal(6)
+        in_round = Signal(10)
+        turn = Signal(range(LOGICAL_CORES))
+        share = Signal(Share)
+        banks = Signal(Banks)
+        first_round = Signal()
+        palette_loaded = Signal()
+        remaining = Signal(CHANNEL)
         one_turn = weights.cores_log2 <= log2(config.cores)
 
         # With unicast, each tap is repeated for every channel of the turn, on its own input.
         unicast = self.geometry.own_channels
         members = loops.Loop(m, "member", Mux(unicast, share.total, 1))
         within_core = loops.Loop(m, "within_core", share.each)
-        core, input_offset = Signal(range(LOGICAL_CORES)), Signal(CHANNEL)
+        core = Signal(range(LOGICAL_CORES))
+        input_offset = Signal(CHANNEL)
         turn_inputs = Signal(CHANNEL)
-        second, earlier_useful = Signal(), Signal()
+        second = Signal()
+        earlier_useful = Signal()
 
         m.d.comb += [
-            *assign(step, turn=turn, share=share, banks=banks, core=core, last_unit=last_unit),
+            *assign(step, turn=turn, share=share, banks=banks, last_unit=last_unit),
+            *assign(step, core=core, member=within_core.index),
             *assign(tap, group=tile.group, channel=input_base + input_offset + counter.channel),
             tap.y.eq(input_position(self.geometry.y, y, counter.row)),
             tap.x.eq(input_position(self.geometry.x, x, counter.column)),
@@ -103,7 +114,11 @@ class Schedule(wiring.Component):
                 with m.Elif(self.tiles.valid):
                     wider = Cat(tile.width > 1 << n for n in range(log2(config.lanes)))
                     m.d.sync += [width_log2.eq(sum(wider)), first_round.eq(1)]
-                    m.d.sync += [channel.eq(0), input_base.eq(0)]
+                    m.d.sync += [
+                        channel.eq(0),
+                        input_base.eq(0),
+                        remaining.eq(self.geometry.channels),
+                    ]
                     m.next = "round"
             state("find_table", "table", Kind.SEEK, seek=Seek.TABLE, share=core0)
             state("table", "idle", Kind.TABLE, share=core0)
@@ -135,7 +150,7 @@ class Schedule(wiring.Component):
                 both = each << weights.phases_log2 > BANK_SUMS << dual
                 m.d.sync += assign(banks, bank=~banks.bank & ~both, both=both, dual=dual)
                 m.d.sync += [y.eq(tile.y + ys.index), x.eq(tile.x + xs.index)]
-                m.d.sync += pixels.eq(patch.rows * patch.columns)
+                m.d.sync += assign(patch, rows=rows, columns=columns, width_log2=width_log2)
                 m.next = "seek"
             state("seek", "bias", Kind.SEEK, seek=Mux(first_unit, round_start, Seek.SAME_ROUND))
             state("bias", "scale", Kind.BIAS)
@@ -143,10 +158,11 @@ class Schedule(wiring.Component):
             state("count", "taps", Kind.COUNT, when=weights.sparse)
             with m.State("taps"):
                 opens_pair = weights.paired & ~second & ~counter.last
-                useful = counter.useful + (second & earlier_useful)
+                earlier = second & earlier_useful
+                useful = Mux(counter.useful | earlier, pixels << (counter.useful & earlier), 0)
                 m.d.comb += [
                     *assign(step, kind=Kind.TAP, one_core=unicast, paired=second),
-                    *assign(step, last_tap=counter.last, pixels=pixels * useful),
+                    *assign(step, last_tap=counter.last, pixels=useful),
                     *assign(tap.tag, ones=0, extra=second, first=~second, last=~opens_pair),
                     tap.patch.eq(patch),
                 ]
@@ -175,6 +191,7 @@ class Schedule(wiring.Component):
             with m.State("next_turn"):
                 m.d.sync += [
                     channel.eq(channel + share.total),
+                    remaining.eq(remaining - share.total),
                     input_base.eq(input_base + turn_inputs),
                     in_round.eq(in_round - share.total),
                     turn.eq(turn + 1),

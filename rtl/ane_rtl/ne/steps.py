@@ -47,13 +47,14 @@ Step = data.StructLayout(
         "banks": Banks,
         "one_core": 1,
         "core": range(LOGICAL_CORES),
+        "member": 5,
         "paired": 1,
         "last_tap": 1,
         "last_unit": 1,
         "pixels": LANE + 1,
     }
 )
-"""One thing for every core to do. With `one_core`, only `core` acts, for its next channel.
+"""One thing for every core to do. With `one_core`, only `core` acts, for its channel `member`.
 `pixels` is how many useful MACs each weight of the step makes."""
 
 Patch = data.StructLayout({"rows": LANE, "columns": LANE, "width_log2": 4})

@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch import table
 from ane_arch.table import Control, TableMode
+from ane_rtl import float_stages as floats
 from ane_rtl import wide
 from ane_rtl.logic import any_of, assign, maximum, minimum, one_of, wire
 from ane_rtl.pipeline import pipeline
@@ -39,7 +40,7 @@ Knot = data.StructLayout(
 
 
 class TableLoader(wiring.Component):
-    """A word a cycle, in order; latency 3. `loading` lasts from `start` until all is in place.
+    """A word a cycle, in order; latency 6. `loading` lasts from `start` until all is in place.
     `unknown_mode` pulses if the record names no mode that exists."""
 
     def __init__(self) -> None:
@@ -56,16 +57,17 @@ class TableLoader(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, word, settings = Module(), self.i.payload, self.settings
-        previous, awaited = Signal(Wide), Signal()
+        previous = Signal(Wide)
+        awaited = Signal()
         arrives = wire(m, "arrives", self.i.valid & word.present)
         with pipeline(m, self.loading, valid=arrives, index=word.index, raw=word.raw) as p:
-            p.next("v", value=wide.from_half(m, "value", word.raw))
+            p.next("v", knot=floats.round_off(m, p, "u", wide.from_half(m, "parts", word.raw)))
             with m.If(p.valid):
-                m.d.sync += previous.eq(p.value)
+                m.d.sync += previous.eq(p.knot)
                 with m.Switch(p.index):
                     for name, index in _VALUES.items():
                         with m.Case(index):
-                            m.d.sync += settings[name].eq(p.value)
+                            m.d.sync += settings[name].eq(p.knot)
                     with m.Case(table.RESOLUTION):
                         limited = maximum(minimum(p.raw.as_signed(), 255), -255)
                         m.d.sync += settings.resolution.eq(limited)
@@ -75,10 +77,9 @@ class TableLoader(wiring.Component):
                         mode = p.raw.bit_select(Control.mode.low, Control.mode.width)
                         m.d.comb += self.unknown_mode.eq(~one_of(mode, TableMode))
             negated = wide.with_sign(m, "v_negated", previous, ~previous.sign)
-            p.next("a", sum=wide.begin_add(m, "v_sum", p.value, negated))
-            p.next("k", rise=wide.finish_add(m, "a_rise", p.sum))
+            p.next("k", rise=floats.add(m, p, "rise", p.knot, negated))
             is_knot = (p.index >= table.KNOTS.start) & (p.index < table.KNOTS.stop)
-            m.d.comb += assign(self.knot, value=p.value, rise=p.rise)
+            m.d.comb += assign(self.knot, value=p.knot, rise=p.rise)
             m.d.comb += assign(
                 self.knot, valid=p.valid & is_knot, index=p.index - table.KNOTS.start
             )

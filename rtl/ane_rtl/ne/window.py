@@ -28,7 +28,8 @@ class WindowCell(Lane):
 
     def elaborate(self, platform: object) -> Module:
         m, control = Module(), self.shared
-        element, extra = Signal(16, reset_less=True), Signal(8, reset_less=True)
+        element = Signal(16, reset_less=True)
+        extra = Signal(8, reset_less=True)
         covered = wire(m, "covered", (self.index >= control.low) & (self.index < control.high))
         m.d.sync += [
             element.eq(
@@ -66,7 +67,9 @@ class Window(wiring.Component):
         m = Module()
         self._split(m)
         m.submodules.cells = cells = LaneArray("window_cell", WindowCell, self._config.lanes)
-        answer, complete, is_ones = self.fetched.payload, Signal(), Signal()
+        answer = self.fetched.payload
+        complete = Signal()
+        is_ones = Signal()
         m.d.comb += [
             cells.capture.eq(complete & (~self.o.valid | self.o.ready)),
             self.fetched.ready.eq(~complete | cells.capture),

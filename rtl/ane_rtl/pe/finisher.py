@@ -6,10 +6,12 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_arch.modes import Finish
+from ane_rtl import float_stages as floats
 from ane_rtl import wide
 from ane_rtl.layouts import Run
-from ane_rtl.logic import assign, wire
+from ane_rtl.logic import assign, choose, settled, wire
 from ane_rtl.pe.reducer import GRID_BITS, Total
+from ane_rtl.pipeline import pipeline
 from ane_rtl.plan import PlanarPlan
 from ane_rtl.streams import Sink, Source
 
@@ -19,7 +21,7 @@ _LARGEST = wide.Wide.const({"fraction": 1023, "exponent": 255})
 
 
 class Finisher(wiring.Component):
-    """One total at a time, in at most 26 cycles, and 40 more for a reciprocal or a root.
+    """One total at a time, in at most 32 cycles, and 40 more for a reciprocal or a root.
 
     The total's leading 24 bits are scaled; reciprocals and roots are correctly rounded, and the
     root of a negative number is zero (all `ours`).
@@ -31,28 +33,46 @@ class Finisher(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # The arithmetic runs freely from registers that hold still; the FSM waits for it.
         m, plan, total = Module(), self.plan, self.i.payload
         scale = wire(m, "scale", plan.final_scale, _Single)
-        size, sign = Signal(len(total.value) - 1), Signal()
-        exponent, product = Signal(signed(11)), Signal(2 * _KEPT_BITS)
-        r, raw_sum = Signal(wide.Wide), Signal(wide.RawSum)
-        group, channel = Signal.like(total.group), Signal.like(total.channel)
+        size = Signal(len(total.value) - 1)
+        sign = Signal()
+        exponent = Signal(signed(11))
+        group = Signal.like(total.group)
+        channel = Signal.like(total.channel)
 
-        carries = product[-1]
-        bits = wire(m, "bits", Mux(carries, product[-12:], product[-13:-1]))
-        scaled = wide.pack(m, "scaled", sign ^ scale.sign, bits, exponent + carries)
-        with_epsilon = wide.begin_add(m, "sum", r, wide.from_half(m, "epsilon", plan.epsilon))
-        rounded = wide.finish_add(m, "rounded", raw_sum)
+        epsilon = floats.constant(m, "epsilon", plan.epsilon)
+        with pipeline(m) as p:
+            factor = Mux(scale.exponent.any(), Cat(scale.fraction, 1), 0)
+            p.next("m", product=size[-_KEPT_BITS:] * factor)
+            carries = p.product[-1]
+            bits = wire(m, "m_bits", Mux(carries, p.product[-12:], p.product[-13:-1]))
+            scaled = wide.unrounded(m, "m_scaled", sign ^ scale.sign, bits, exponent + carries)
+            p.next("r", r=floats.add(m, p, "sum", floats.round_off(m, p, "s", scaled), epsilon))
+            r, until_scaled = p.r, p.depth
 
         # The largest `answer` with answer * divisor <= 2^22, or answer^2 * divisor <= 2^34.
         is_root = wire(m, "is_root", plan.finish == Finish.RSQRT)
-        binade = wire(m, "binade", r.exponent - wide.BIAS)
-        divisor = wire(m, "divisor", wide.significand(r) << (is_root & binade[0]))
-        answer, digit = Signal(13), Signal(13)
-        partial, tested = Signal(25), Signal(38)
-        power = Mux(is_root, binade.shift_right(1), binade)
-        inverse = wide.normalise(m, "inverse", r.sign, answer, wide.BIAS - 12 - power)
+        binade = settled(m, "binade", r.exponent - wide.BIAS)
+        answer = Signal(13)
+        digit = Signal(13)
+        divisor = settled(m, "divisor", wide.significand(r) << (is_root & r.exponent[0]))
+        partial = settled(m, "partial", (answer | digit) * divisor)
+        tested = settled(m, "tested", partial * Mux(is_root, answer | digit, Const(1 << 12)))
+        with pipeline(m) as p:
+            power = Mux(is_root, binade.shift_right(1), binade)
+            inverse = wide.normalise(m, "inverse", r.sign, answer, wide.BIAS - 12 - power)
+            inverse = floats.round_off(m, p, "i", inverse, signed_zero=False)
+            inverse = Mux(wide.is_zero(r), _LARGEST, Mux(is_root & r.sign, 0, inverse))
+            p.next("f", result=choose(m, "i_chosen", plan.finish == Finish.NONE, r, inverse))
+            p.next("o", bits=floats.store(m, p, "store", p.result, plan.result_format))
+            m.d.comb += self.o.payload.data.eq(p.bits)
+            until_stored = p.depth
+        m.d.comb += assign(self.o.payload.place, group=group, channel=channel, count=1)
 
+        pause = Signal(range(until_scaled + until_stored + 1))
+        m.d.sync += pause.eq(pause - pause.any())
         with m.FSM() as fsm:
             with m.State("idle"):
                 m.d.comb += self.i.ready.eq(1)
@@ -64,50 +84,24 @@ class Finisher(wiring.Component):
                     m.next = "normalise"
             with m.State("normalise"):
                 with m.If(size[-1] | (size == 0)):
-                    factor = Mux(scale.exponent.any(), Cat(scale.fraction, 1), 0)
-                    m.d.sync += product.eq(size[-_KEPT_BITS:] * factor)
-                    m.next = "scale"
+                    with m.If(plan.finish == Finish.NONE):
+                        m.d.sync += pause.eq(until_scaled + until_stored)
+                        m.next = "offer"
+                    with m.Else():
+                        m.d.sync += [answer.eq(0), digit.eq(1 << 12), pause.eq(until_scaled + 3)]
+                        m.next = "invert"
                 with m.Elif(size[-8:] == 0):
                     m.d.sync += [size.eq(size << 8), exponent.eq(exponent - 8)]
                 with m.Else():
                     m.d.sync += [size.eq(size << 1), exponent.eq(exponent - 1)]
-            with m.State("scale"):
-                m.d.sync += r.eq(scaled)
-                m.next = "add"
-            with m.State("add"):
-                m.d.sync += raw_sum.eq(with_epsilon)
-                m.next = "round"
-            with m.State("round"):
-                m.d.sync += [r.eq(rounded), answer.eq(0), digit.eq(1 << 12)]
-                with m.If(plan.finish == Finish.NONE):
-                    m.next = "store"
-                with m.Else():
-                    m.next = "try"
-            with m.State("try"):
-                m.d.sync += partial.eq((answer | digit) * divisor)
-                m.next = "square"
-            with m.State("square"):
-                m.d.sync += tested.eq(partial * Mux(is_root, answer | digit, Const(1 << 12)))
-                m.next = "keep"
-            with m.State("keep"):
-                m.d.sync += [
-                    answer.eq(answer | Mux(tested <= 1 << 34, digit, 0)),
-                    digit.eq(digit >> 1),
-                ]
-                m.next = "try"
+            with m.State("invert"), m.If(pause == 0):
+                m.d.sync += answer.eq(answer | Mux(tested <= 1 << 34, digit, 0))
+                m.d.sync += [digit.eq(digit >> 1), pause.eq(Mux(digit[0], until_stored, 2))]
                 with m.If(digit[0]):
-                    m.next = "invert"
-            with m.State("invert"):
-                m.d.sync += r.eq(Mux(wide.is_zero(r), _LARGEST, Mux(is_root & r.sign, 0, inverse)))
-                m.next = "store"
-            with m.State("store"):
+                    m.next = "offer"
+            with m.State("offer"), m.If(pause == 0):
                 m.d.comb += self.o.valid.eq(1)
                 with m.If(self.o.ready):
                     m.next = "idle"
-        result = wide.with_sign(m, "result", r, wide.is_negative(r))
-        m.d.comb += [
-            self.o.payload.data.eq(wide.store(m, "stored", result, plan.result_format)),
-            *assign(self.o.payload.place, group=group, channel=channel, count=1),
-        ]
         m.d.comb += self.busy.eq(~fsm.ongoing("idle"))
         return m

@@ -21,14 +21,14 @@ from ane_rtl.wide import Wide
 
 OFFSET_TAG = 1
 """Set on the read of an offset, which the read of its gain follows."""
-_RUNS_WAITING = 8
+_RUNS_WAITING = 16
 """Covers the latency of reading source 2."""
 
 
 class PlanarEngine(wiring.Component):
     """Takes runs of source 1, in any order, and reads source 2 at the same places.
 
-    A run a cycle, or every other cycle in an offset-and-gain task. Latency 11, plus that of
+    A run a cycle, or every other cycle in an offset-and-gain task. Latency 20, plus that of
     source 2, plus that of a reduction. `reading` is set while source 2 is still needed.
     """
 
@@ -56,7 +56,8 @@ class PlanarEngine(wiring.Component):
         has_second = wire(m, "has_second", one_of(plan.task_type, modes.TWO_SOURCES))
         is_gain = wire(m, "is_gain", plan.task_type == modes.TaskType.OFFSET_GAIN)
 
-        place, offset_asked = self.i.payload.place, Signal()
+        place = self.i.payload.place
+        offset_asked = Signal()
         asks_offset = wire(m, "asks_offset", is_gain & ~offset_asked)
         m.d.comb += [
             self.fetches.valid.eq(self.i.valid & has_second & waiting.i.ready),
@@ -70,7 +71,9 @@ class PlanarEngine(wiring.Component):
         with m.If(moved(self.fetches)):
             m.d.sync += offset_asked.eq(asks_offset)
 
-        run, second, offset = waiting.o.payload, self.fetched.payload, Signal(16)
+        run = waiting.o.payload
+        second = self.fetched.payload
+        offset = Signal(16)
         with m.If(self.fetched.valid & second.tag):
             m.d.sync += offset.eq(second.data)
         pairs = (

@@ -5,6 +5,7 @@ from amaranth.lib import data
 
 from ane_arch import modes
 from ane_arch.modes import PeCondition, PeOp, SecondSource, TaskType
+from ane_rtl import float_stages as floats
 from ane_rtl import wide
 from ane_rtl.lane_array import Lane
 from ane_rtl.logic import Expr, choose, one_of, wire
@@ -13,11 +14,11 @@ from ane_rtl.plan import PlanarPlan
 
 Pair = data.StructLayout({"a": 16, "b": 16})
 Shared = data.StructLayout({"plan": PlanarPlan, "gain": 16})
-LATENCY = 8
+LATENCY = 17
 
 
 class PlanarLane(Lane):
-    """Every operation is (a + addend) * factor, then a scale and a bias. `o` follows `i` by 8
+    """Every operation is (a + addend) * factor, then a scale and a bias. `o` follows `i` by 17
     cycles: a stored element or, for the reducer, a `Wide`."""
 
     def __init__(self) -> None:
@@ -33,44 +34,42 @@ class PlanarLane(Lane):
 
         def load(name: str, raw: Expr, source: str) -> Expr:
             operand = wide.unpack(m, f"{name}_operand", raw, plan[f"{source}_format"])
-            return wide.widen(
-                m, name, wide.rectified(m, f"{name}_relu", operand, plan[f"{source}_relu"])
-            )
+            return wide.rectified(m, name, operand, plan[f"{source}_relu"])
 
-        def constant(name: str) -> Expr:
-            return wide.from_half(m, name, plan[name])
-
+        pre_scale, scale, bias = (
+            floats.constant(m, name, plan[name]) for name in ("pre_scale", "pe_scale", "pe_bias")
+        )
         with pipeline(m) as p:
-            second = load("second", self.i.b, "src2")
-            b = wide.with_sign(
-                m, "b", second, second.sign ^ (plan.src2_mode == SecondSource.NEGATED)
-            )
+            a, b = load("a", self.i.a, "src1"), load("b", self.i.b, "src2")
+            p.next("u", a=a, b=b, gain=load("gain", self.shared.gain, "src2"))
+            inputs = ("a", "b", "gain")
+            p.next("w", **{n: wide.widen(m, f"u_{n}_wide", getattr(p, n)) for n in inputs})
+            p.next("l", **{n: wide.rounded(m, f"w_{n}_rounded", getattr(p, n)) for n in inputs})
+            a = floats.multiply(m, p, "pre", p.a, pre_scale)
+            negated = plan.src2_mode == SecondSource.NEGATED
             p.next(
-                "l", a=load("a", self.i.a, "src1"), b=b, gain=load("gain", self.shared.gain, "src2")
+                "s",
+                a=wide.with_sign(m, "pre_signed_a", a, a.sign ^ plan.src1_negate),
+                b=wide.with_sign(m, "pre_signed_b", p.b, p.b.sign ^ negated),
             )
-            scaled = wide.multiply(m, "l_scaled", p.a, constant("pre_scale"))
-            p.next("p", a=wide.with_sign(m, "l_signed", scaled, scaled.sign ^ plan.src1_negate))
 
-            smaller = wire(m, "p_smaller", wide.less(p.a, p.b))
+            smaller = wire(m, "s_smaller", wide.less(p.a, p.b))
             takes_b = (does(PeOp.MAXIMUM) & smaller) | (does(PeOp.MINIMUM) & ~smaller)
-            addend = choose(
-                m, "p_addend", is_gain | does(PeOp.ADD) | does(PeOp.SQUARED_SUM), p.b, 0
-            )
-            p.next("a", sum=wide.begin_add(m, "p_sum", choose(m, "p_x", takes_b, p.b, p.a), addend))
-            p.next("t", total=wide.finish_add(m, "a_total", p.sum))
-
+            adds_b = is_gain | does(PeOp.ADD) | does(PeOp.SQUARED_SUM)
+            x, addend = choose(m, "s_x", takes_b, p.b, p.a), choose(m, "s_addend", adds_b, p.b, 0)
+            total = floats.add(m, p, "sum", x, addend)
             other = Mux(is_gain, p.gain, Mux(does(PeOp.MULTIPLY), p.b, wide.ONE))
-            factor = choose(m, "t_factor", does(PeOp.SQUARED_SUM), p.total, other)
-            p.next("m", v=wide.multiply(m, "t_v", p.total, factor))
-            p.next("s", v=wide.multiply(m, "m_scaled", p.v, constant("pe_scale")))
-            p.next("b", sum=wide.begin_add(m, "s_sum", p.v, constant("pe_bias")))
-            v = wide.finish_add(m, "b_biased", p.sum)
-            v = wide.with_sign(
-                m, "b_absolute", v, v.sign & (plan.pe_condition != PeCondition.ABSOLUTE)
+            p.next(
+                "t", total=total, factor=choose(m, "factor", does(PeOp.SQUARED_SUM), total, other)
             )
-            p.next("r", v=wide.rectified(m, "b_rectified", v, plan.pe_relu))
+            p.next("m", v=floats.multiply(m, p, "op", p.total, p.factor))
 
-            stored = wide.store(m, "r_stored", p.v, plan.result_format)
-            m.d.comb += self.o.eq(Mux(one_of(plan.task_type, modes.REDUCING), p.v, stored))
+            v = floats.add(m, p, "bias", floats.multiply(m, p, "scale", p.v, scale), bias)
+            v = wide.with_sign(
+                m, "absolute", v, v.sign & (plan.pe_condition != PeCondition.ABSOLUTE)
+            )
+            p.next("r", v=wide.rectified(m, "rectified", v, plan.pe_relu))
+            stored = floats.store(m, p, "store", p.v, plan.result_format)
+            m.d.comb += self.o.eq(Mux(one_of(plan.task_type, modes.REDUCING), p.value, stored))
             assert p.depth == LATENCY
         return m

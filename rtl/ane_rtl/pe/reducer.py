@@ -9,7 +9,7 @@ from ane_arch.modes import Reduction
 from ane_rtl import wide
 from ane_rtl.lane_array import pitch
 from ane_rtl.layouts import CHANNEL, GROUP, SIZE, Place
-from ane_rtl.logic import Expr, any_of, assign, minimum, wire
+from ane_rtl.logic import Expr, any_of, assign, wire
 from ane_rtl.pipeline import pipeline
 from ane_rtl.plan import PlanarPlan
 from ane_rtl.streams import Sink, Source
@@ -29,7 +29,7 @@ def WideRun(config: Config) -> data.StructLayout:
 
 class Reducer(wiring.Component):
     """A run a cycle; a channel's runs come together, and the one with its last pixel comes last.
-    Latency log2(`vector_width`) + 2. Back-pressure stalls every stage."""
+    Latency log2(`vector_width`) + 4. Back-pressure stalls every stage."""
 
     def __init__(self, config: Config) -> None:
         self._width = config.vector_width
@@ -50,11 +50,17 @@ class Reducer(wiring.Component):
         last = (place.y + 1 == plan.in_height) & (place.x + place.count == plan.in_width)
         moves = Signal()
         with pipeline(m, moves, valid=self.i.valid, last=last) as p:
-            terms = [
-                _to_grid(m, f"term{n}", Mux(place.count > n, value, unused))
-                for n, value in enumerate(values)
-            ]
             p.let(group=place.group, channel=place.channel)
+            p.next(
+                "l", **{f"value{n}": Mux(place.count > n, v, unused) for n, v in enumerate(values)}
+            )
+            live = [
+                wire(m, f"l_wide{n}", getattr(p, f"value{n}"), Wide) for n in range(self._width)
+            ]
+            p.let(signs=Cat(value.sign for value in live))
+            p.next("g", **{f"size{n}": _on_grid(value) for n, value in enumerate(live)})
+            sizes = [getattr(p, f"size{n}") for n in range(self._width)]
+            terms = [Mux(p.signs[n], -size, size) for n, size in enumerate(sizes)]
             while True:
                 p.next(f"t{p.depth}", **{f"term{n}": term for n, term in enumerate(terms)})
                 terms = [getattr(p, f"term{n}") for n in range(len(terms))]
@@ -62,7 +68,8 @@ class Reducer(wiring.Component):
                     break
                 terms = [combine(a, b) for a, b in zip(terms[::2], terms[1::2], strict=True)]
 
-            total, started = self.o.payload, Signal()
+            total = self.o.payload
+            started = Signal()
             with m.If(self.i.ready):
                 m.d.sync += self.o.valid.eq(p.valid & p.last)
                 with m.If(p.valid):
@@ -74,10 +81,10 @@ class Reducer(wiring.Component):
         return m
 
 
-def _to_grid(m: Module, name: str, raw: Expr) -> Expr:
-    value = wire(m, f"{name}_wide", raw, Wide)
+def _on_grid(value: Expr) -> Expr:
     top = wide.BIAS + _TERM_BITS - GRID_BITS - 1
-    places = minimum((top - value.exponent)[:8], 63)[:6]
-    exact = wide.significand(value).shift_left(_TERM_BITS - 11) >> places
-    size = wire(m, f"{name}_size", Mux(value.exponent > top, (1 << _TERM_BITS) - 1, exact))
-    return Mux(value.sign, -size, Cat(size, 0).as_signed())
+    places = (top - value.exponent)[:8]
+    exact = Mux(
+        places[6:].any(), 0, wide.significand(value).shift_left(_TERM_BITS - 11) >> places[:6]
+    )
+    return Mux(value.exponent > top, (1 << _TERM_BITS) - 1, exact)

@@ -8,6 +8,7 @@ from amaranth import Module
 from amaranth.lib import wiring
 from cocotb.triggers import ClockCycles
 
+from ane_arch.errors import BusError
 from ane_arch.faults import Fault, FaultCode
 from ane_arch.host import BARS, EVENTS, QUEUES, Manager, Queue, queue_address
 from ane_arch.memory import Event, Job
@@ -17,7 +18,6 @@ from ane_rtl.control.register_bus import RegisterBridge
 from ane_rtl.control.task_manager import JobPort, TaskManager
 from ane_rtl.layouts import Ending, Launch
 from ane_sim.cocotb_bus import Host
-from ane_sim.driver import BusError
 from tb.rtl.harness import bench_test, collect, pack, send, start, unpack
 
 WAVES = {

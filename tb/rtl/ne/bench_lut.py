@@ -16,7 +16,7 @@ design = PostBench.design
 WAVES = {
     "streams": ["clk", "table_valid", "terms_valid", "terms_ready", "o_valid", "o_ready"],
     "lane 0": [
-        f"unit.lanes.lane0.logic.activation.{name}"
+        f"unit.lanes.lane0.logic.lut.{name}"
         for name in (
             *("x[18:0]", "i_index[5:0]", "i_beyond", "o_near[18:0]", "o_rise[18:0]"),
             *("o_weight[18:0]", "y[18:0]"),

@@ -22,7 +22,7 @@ WAVES = {
     "operands": ["clk", "lane0.logic.operand[16:0]", "lane0.logic.weight[16:0]"],
     "lane 0": [
         f"lane0.logic.mac.{name}"
-        for name in ("m_product[21:0]", "t_term[31:0]", "t_too_large", "accumulator.total[31:0]")
+        for name in ("m_product[21:0]", "t_term[31:0]", "t_too_large", "accumulator.a_total[31:0]")
     ],
 }
 
@@ -80,12 +80,14 @@ async def check(dut, a, w, extras=(0, 0)):
         product = mac.product(wide.from_bits(a[:, term]), wide.from_bits(w[:, term, None]))
         wanted = mac.accumulate(wanted, product + a_extra[:, term] * w_extra[:, term, None])
     words = wanted.value & 0xFFFFFFFF | wanted.overflowed.astype(np.int64) << 32
+    # Of an overflowed sum, only the sign is kept.
+    kept = np.where(wanted.overflowed, 0b11 << 31, -1)
 
     def operands(at):
         return f"a = {a[at // LANES, :, at % LANES]}, w = {w[at // LANES]}"
 
     with np.printoptions(formatter={"int": hex}):
-        assert_bits(np.array(got, np.int64), words, operands)
+        assert_bits(np.array(got, np.int64) & kept, words & kept, operands)
     return wanted
 
 

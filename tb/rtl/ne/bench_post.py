@@ -17,7 +17,7 @@ from tb.rtl.ne.post_bench import CONFIG, WIDTH, PostBench
 design = PostBench.design
 WAVES = {
     "streams": ["clk", "sums_valid", "terms_valid", "terms_ready", "o_valid", "o_ready"],
-    "lane 0": [f"unit.lanes.lane0.logic.{n}[18:0]" for n in ("n_x", "f_folded", "s_scaled")],
+    "lane 0": [f"unit.lanes.lane0.logic.{n}[18:0]" for n in ("x_x", "folded", "s_scaled")],
 }
 RUNS = 24
 

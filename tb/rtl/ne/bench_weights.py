@@ -21,7 +21,6 @@ from ane_rtl.ne.steps import Kind, Seek, Step
 from ane_rtl.plan import KernelLanePlan, WeightPlan
 from tb.rtl.harness import (
     bench_test,
-    bits_of,
     from_task,
     generator,
     pack,
@@ -33,8 +32,8 @@ from tb.rtl.harness import (
 
 CONFIG = Config(kmem_bytes=1024, bus_bytes=32)
 WAVES = {
-    "steps": ["clk", "go", "done", "decoder.slot[8:0]", "decoder.position[29:0]"],
-    "sparse": ["decoder.mask[7:0]", "decoder.mask_left[3:0]", "decoder.commits"],
+    "steps": ["clk", "go", "done", "decoder.slot[8:0]", "decoder.commits"],
+    "sparse": ["decoder.mask[7:0]", "decoder.mask_left[3:0]"],
     "KMem": ["kmem.filled[26:0]", "kmem.requested[26:0]", "dram_request_valid"],
 }
 
@@ -43,6 +42,7 @@ class WithKmem(wiring.Component):
     def __init__(self):
         self.decoder, self.kmem = Decoder(CONFIG, 0), KernelMemory(CONFIG)
         self.inner = {n: self.decoder for n in self.decoder.signature.members if n != "kmem"}
+        self.inner |= dict.fromkeys(("base", "lanes"), self.decoder.bookmarks)
         self.inner |= dict.fromkeys(("dram", "stop", "busy"), self.kmem)
         super().__init__(
             {name: block.signature.members[name] for name, block in self.inner.items()}
@@ -51,10 +51,11 @@ class WithKmem(wiring.Component):
     def elaborate(self, platform):
         m = Module()
         m.submodules.decoder, m.submodules.kmem = self.decoder, self.kmem
-        wiring.connect(m, self.decoder.kmem, self.kmem.port)
+        wiring.connect(m, self.decoder.kmem, self.kmem.reads)
+        wiring.connect(m, self.decoder.bookmarks.kmem, self.kmem.seeks)
         wiring.connect(m, self.kmem.dram, wiring.flipped(self.dram))
-        m.d.comb += self.decoder.lanes[0].eq(self.lanes[0])
-        for name in self.inner.keys() - {"dram", "lanes"}:
+        m.d.comb += self.decoder.bookmarks.lanes[0].eq(self.lanes[0])
+        for name in sorted(self.inner.keys() - {"dram", "lanes"}):
             inner, outer = getattr(self.inner[name], name), getattr(self, name)
             is_input = self.signature.members[name].flow == wiring.In
             m.d.comb += inner.eq(outer) if is_input else outer.eq(inner)
@@ -89,11 +90,15 @@ class WeightBench:
         dut.base.value = self.buffer.address
         dut.lanes_0.value = pack(KernelLanePlan, offset=offset, length=length or len(stream))
         dut.weights.value = from_task(WeightPlan, task, stored=1, value_bits=self.bits)
-        return np.where(self.present, bits_of(stored), -1)[0, :, 0].T
+        return np.where(self.present, stored, -1)[0, :, 0].T
 
     async def step(self, kind, stall=0.0, **fields):
         dut, share, values = self.dut, dict.fromkeys(("each", "total"), self.task.out_channels), []
-        dut.step.value = pack(Step, kind=kind, share=share, **fields)
+        word = pack(Step, kind=kind, share=share, **fields)
+        dut.coming.value = dut.next.value = dut.step.value = word
+        dut.take.value = 1
+        await ClockCycles(dut.clk, 2)
+        dut.take.value = 0
         while True:
             dut.go.value = going = int(random.random() >= stall)
             await RisingEdge(dut.clk)
@@ -154,7 +159,7 @@ async def cycles_a_weight(dut):
     bench = WeightBench(dut)
 
     async def cycles(options, **fields):
-        await bench.load(16, 16, **fields)
+        await bench.load(16, 16, length=1024, **fields)
         await bench.unit(Seek.FIRST_GROUP)
         await ClockCycles(dut.clk, 50)
         await bench.unit(Seek.SAME_ROUND, **options)

@@ -36,7 +36,7 @@ SHAPE = (2, 3, 2, 11)
 WAVES = {
     "streams": ["clk", "i_valid", "i_ready", "fetched_valid", "o_valid", "o_ready"],
     "lane 0": [f"unit.lanes.lane0.logic.{n}[18:0]" for n in ("l_a", "l_b", "t_total", "r_v")],
-    "reduction": ["reducer.o__valid", "finisher.fsm_state[3:0]", "finisher.r[18:0]"],
+    "reduction": ["reducer.o__valid", "finisher.fsm_state[1:0]", "finisher.r_r[18:0]"],
 }
 
 
@@ -90,7 +90,7 @@ def elements(shape, element):
 async def check_random(bench, **fields):
     formats = [random.choice([Format.FP16] * 3 + list(Format)) for _ in range(3)]
     task = Task(src1_format=formats[0], src2_format=formats[1], result_format=formats[2], **fields)
-    for name, usual in dict(pre_scale=ONE, pe_scale=ONE, pe_bias=0, epsilon=0).items():
+    for name, usual in {"pre_scale": ONE, "pe_scale": ONE, "pe_bias": 0, "epsilon": 0}.items():
         task.update(**{name: random.choice([usual, usual, 0x2E66, random.getrandbits(16)])})
     for name in ("src1_relu", "src2_relu", "src1_negate", "pe_relu", "pe_condition"):
         task.update(**{name: random.random() < 0.2})

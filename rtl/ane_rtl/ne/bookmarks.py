@@ -1,0 +1,88 @@
+"""Where each logical core that a core stands in for has got to in its stream."""
+
+from amaranth import Array, Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from ane_arch import table
+from ane_arch.config import LOGICAL_CORES, Config
+from ane_arch.sizes import LINE
+from ane_rtl.logic import assign, settled, wire
+from ane_rtl.memory import kmem
+from ane_rtl.memory.kmem import POSITION
+from ane_rtl.ne.steps import Seek, Step
+from ane_rtl.plan import KernelLanePlan, WeightPlan
+
+
+class Bookmarks(wiring.Component):
+    """Hold `find` with a SEEK step until `found`, at least two cycles; the reader then goes on
+    from `kmem.target`. `round_ends` notes that the turn's next round starts at `next_round`."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._turns = config, LOGICAL_CORES // config.cores
+        super().__init__(
+            {
+                "weights": In(WeightPlan),
+                "base": In(32),
+                "lanes": In(KernelLanePlan).array(self._turns),
+                "step": In(Step),
+                "find": In(1),
+                "found": Out(1),
+                "position": In(POSITION),
+                "round_ends": In(1),
+                "next_round": In(POSITION),
+                "kmem": Out(kmem.SeekPort),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, step, weights, port = Module(), self.step, self.weights, self.kmem
+        turn = step.turn[: max((self._turns - 1).bit_length(), 1)]
+        opens_group = (step.seek == Seek.FIRST_GROUP) | (step.seek == Seek.NEXT_GROUP)
+        marks = {}
+        for name, writes, value in (
+            ("group_start", self.found & opens_group, port.target),
+            ("next_round", self.round_ends, self.next_round),
+        ):
+            m.submodules[f"{name}s"] = memory = Memory(
+                shape=POSITION, depth=max(self._turns, 2), init=[]
+            )
+            read = memory.read_port(domain="comb")
+            write = memory.write_port()
+            m.d.comb += [read.addr.eq(turn), write.addr.eq(turn)]
+            m.d.comb += [write.en.eq(writes), write.data.eq(value)]
+            marks[name] = read.data
+
+        round_start = Signal(POSITION)
+        last_turn = Signal.like(turn)
+        rereads = Signal()
+        looked_up = Signal()
+        table_bytes = Mux(weights.has_table, table.PADDED_BYTES, 0)
+        palette_bytes = Mux(weights.palette, Mux(weights.palette_bits == 8, 512, LINE), 0)
+        lane = wire(m, "lane", Array(Cat(lane) for lane in self.lanes)[turn], KernelLanePlan)
+        with m.If(self.find & ~looked_up):
+            m.d.sync += assign(port.stream, address=self.base + lane.offset, length=lane.length)
+            m.d.sync += [looked_up.eq(1), port.other_stream.eq(turn != last_turn)]
+            with m.Switch(step.seek):
+                for seek, target in {
+                    Seek.TABLE: 0,
+                    Seek.PALETTE: table_bytes,
+                    Seek.FIRST_GROUP: table_bytes + palette_bytes,
+                    Seek.NEXT_GROUP: (marks["next_round"] + (LINE - 1)) & -LINE,
+                    Seek.SAME_GROUP: marks["group_start"],
+                    Seek.NEXT_ROUND: marks["next_round"],
+                    Seek.SAME_ROUND: round_start,
+                }.items():
+                    with m.Case(seek):
+                        m.d.sync += port.target.eq(target)
+
+        m.d.comb += [port.seek.eq(self.find & looked_up), self.found.eq(port.sought)]
+        with m.If(self.found):
+            m.d.sync += [looked_up.eq(0), round_start.eq(port.target), last_turn.eq(turn)]
+            m.d.sync += rereads.eq(~step.last_unit)
+        too_far = self.position - round_start > self._config.kmem_bytes - kmem.HEADROOM
+        m.d.comb += port.keep.eq(
+            settled(m, "keep", Mux(rereads & ~too_far, round_start, self.position))
+        )
+        return m
