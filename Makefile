@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
-.PHONY: sim test lint regress bench setup prerequisites clean
+.PHONY: sim test lint regress bench synth docs setup prerequisites clean
 
 sim: setup  ## TB=name runs one bench; WAVES=1 traces it
 	@$(BIN)/python -m tb.summary $(if $(TB),--only '$(TB)') $(if $(filter-out 0,$(WAVES)),--waves)
@@ -24,12 +24,18 @@ bench: setup
 	@for benchmark in $(wildcard bench/bench_*.py); do \
 		$(BIN)/python -m bench.$$(basename $$benchmark .py) || exit 1; done
 
+synth: setup  ## BLOCK=name, TARGET=ecp5|ice40|xilinx, CONFIG=name|file
+	$(BIN)/openane synth $(BLOCK:%=--block %) $(TARGET:%=--target %) $(CONFIG:%=--config %)
+
+docs: setup
+	$(BIN)/python -m ane_arch.reference > docs/registers.md
+
 setup: prerequisites $(READY)
 
 $(READY): pyproject.toml | prerequisites
 	@echo "Installing Python packages into .venv" >&2
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,fpga]'
 	@touch $@
 
 prerequisites:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from ane_arch.errors import InputError, ToolError
+from ane_arch.errors import BusError, InputError, ToolError
 from openane import commands
 from openane.errors import EngineFault, Mismatch
 
-_STATUSES = {Mismatch: 1, InputError: 2, ToolError: 2, EngineFault: 3}
+_STATUSES = {Mismatch: 1, BusError: 1, InputError: 2, ToolError: 2, EngineFault: 3}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = parser.parse_args(arguments)
         status: int = options.execute(options)
         sys.stdout.flush()
-    except (Mismatch, InputError, ToolError, EngineFault) as error:
+    except (Mismatch, BusError, InputError, ToolError, EngineFault) as error:
         print(f"openane: {error}", file=sys.stderr)
         return next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
     except KeyboardInterrupt:

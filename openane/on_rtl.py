@@ -1,4 +1,4 @@
-"""Runs a job on the RTL, and holds it to the golden model."""
+"""Runs a job on the RTL, simulated or on a board, and holds it to the golden model."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from ane_arch import tensors
 from ane_arch.config import Config
-from ane_arch.errors import InputError
 from ane_arch.host import Manager
 from ane_arch.memory import Bytes, DeviceMemory, Job, Outcome
 from ane_arch.modes import Route
 from ane_arch.program import Program
+from ane_fpga.link import Board
 from ane_golden.access import View
 from ane_golden.machine import Machine
 from ane_sim import waves
-from ane_sim.driver import Driver
+from ane_sim.driver import Bus, Driver
 from ane_sim.native import NativeEngine
 from openane.errors import Mismatch
 from openane.files import check_writable
@@ -34,23 +34,31 @@ def run_on_rtl(
     port: str | None,
     progress: Callable[[int, int], None] | None,
 ) -> Outcome:
-    if port is not None:
-        raise InputError("there is no board design to talk to yet")
-    if trace:
-        check_writable(trace)
     before = memory.copy() if compare else memory
-    with NativeEngine(config, trace) as engine:
-        if trace:
-            waves.write_layout(trace, waves.ENGINE_LAYOUT)
-        driver = Driver(engine)
+
+    def drive(bus: Bus) -> Outcome:
+        driver = Driver(bus)
 
         def report(cycles: int) -> None:
             if progress:
                 progress(driver.field(Manager.running_task), cycles)
 
-        outcome = driver.run(memory, job, progress=report)
+        return driver.run(memory, job, progress=report)
+
+    if port is None:
+        if trace:
+            check_writable(trace)
+        with NativeEngine(config, trace) as engine:
+            if trace:
+                waves.write_layout(trace, waves.ENGINE_LAYOUT)
+            outcome = drive(engine)
+    else:
+        with Board(port, config) as board:
+            Driver(board).recover()
+            outcome = drive(board)
+            board.copy_back()
     if compare:
-        _compare(program, config, before, job, memory, outcome)
+        _compare(program, config, before, job, memory, outcome, simulated=port is None)
     return outcome
 
 
@@ -61,6 +69,7 @@ def _compare(
     job: Job,
     after: DeviceMemory,
     outcome: Outcome,
+    simulated: bool,
 ) -> None:
     wanted_memory = before.copy()
     wanted = Machine(config).run(wanted_memory, job)
@@ -74,7 +83,7 @@ def _compare(
     for port in program.outputs:
         difference = first_difference(port.view(after, job), port.view(wanted_memory, job))
         if difference:
-            culprit = _first_wrong_task(program, config, before, job)
+            culprit = simulated and _first_wrong_task(program, config, before, job)
             raise Mismatch(culprit or f"output {port.name!r} differs at {difference}")
     for name, count in wanted.counters.items():
         if outcome.counters[name] != count:

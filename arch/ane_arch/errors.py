@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class ToolError(RuntimeError):
     """A program that the simulation needs is missing, or failed."""
+
+
+class BusError(RuntimeError):
+    """The engine refused a register access, or misbehaved on a bus."""

@@ -1,0 +1,41 @@
+"""Runs the YoWASP builds of Yosys, nextpnr and Trellis."""
+
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from ane_arch.errors import ToolError
+
+Progress = Callable[[str], None]
+_MILESTONE = re.compile(
+    r"[\d.]+ Executing (?P<a>\w+)|Info: (?P<b>Packing|Running .*placer|Routing| *at iteration)"
+)
+
+
+def run_tool(name: str, arguments: list[str], folder: Path, progress: Progress) -> None:
+    """In `folder`. Yosys and nextpnr leave a log there, from which progress is read."""
+    program = f"yowasp-{name}"
+    found = shutil.which(program, path=Path(sys.executable).parent) or shutil.which(program)
+    if not found:
+        raise ToolError(f"{program} is missing: install openane with the fpga extra")
+    progress(name)
+    log, messages = folder / f"{name}.log", folder / f"{name}.messages"
+    log.write_text("")
+    command = [found, *arguments, *(("-q", "-l", log.name) * (name != "ecppack"))]
+    with (
+        messages.open("w") as output,
+        log.open(errors="replace") as lines,
+        subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as process,
+    ):
+        while process.poll() is None:
+            time.sleep(0.2)
+            for milestone in filter(None, map(_MILESTONE.match, lines.readlines())):
+                progress(f"{name}: {(milestone['a'] or milestone['b']).strip()}")
+    if process.returncode:
+        said = messages.read_text(errors="replace").splitlines()
+        reason = next((line for line in said if "ERROR" in line), "no reason given")
+        raise ToolError(f"{name} failed: {reason} (see {log})")

@@ -1,0 +1,64 @@
+import json
+
+import pytest
+
+from ane_arch.errors import ToolError
+from ane_fpga.synthesis import map_to_cells
+from ane_fpga.targets import TARGETS
+
+
+def synth(command, folder, *arguments):
+    status, out, err = command("synth", *arguments, "--json", "-o", folder)
+    assert status == 0, err
+    return json.loads(out)
+
+
+@pytest.mark.parametrize("block", ["accumulator", "lut", "control_dma", "queues"])
+def test_a_core_block_has_no_latch_and_no_loop(command, tmp_path, block):
+    report = synth(command, tmp_path, "--block", block, "--no-route")
+    assert report["luts"] > 100 and report["ffs"] > 30 and report["fmax_mhz"] is None
+
+
+def test_the_lane_takes_one_dsp_and_routes_at_100_mhz(command, tmp_path):
+    report = synth(command, tmp_path, "--block", "lane")
+    assert (report["dsps"], report["brams"]) == (1, 0) and report["fmax_mhz"] >= 100
+    assert report["critical_path"] and not any("$" in name for name in report["critical_path"])
+
+
+@pytest.mark.parametrize(("target", "routes"), [("ice40", True), ("xilinx", False)])
+def test_other_families(command, tmp_path, target, routes):
+    report = synth(command, tmp_path, "--block", "lane", "--target", target)
+    assert report["dsps"] == 1 and report["luts"] > 100 and bool(report["fmax_mhz"]) == routes
+
+
+@pytest.mark.parametrize(
+    "body", ["reg q; always @* if (a) q = b; assign y = q;", "wire w = a ^ y; assign y = w & b;"]
+)
+def test_a_latch_or_a_loop_fails(tmp_path, body):
+    (tmp_path / "design.v").write_text(f"module block(input a, b, output y); {body} endmodule")
+    with pytest.raises(ToolError, match=r"latch|problems in 'check -assert'"):
+        map_to_cells(tmp_path, "block", TARGETS["ecp5"], lambda step: None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--config", "m1"], "DSPs run out: 2,048 needed, 156 on the LFE5U-85F"),
+        (["--config", "small"], "block RAMs run out"),
+        (
+            ["--block", "kmem", "--target", "ice40", "--set", "kmem_bytes=65536"],
+            "block RAMs run out",
+        ),
+        (["--block", "nothing"], "choose from lane, accumulator"),
+    ],
+)
+def test_what_cannot_fit_says_why(command, tmp_path, arguments, cause):
+    status, _, err = command("synth", *arguments, "-o", tmp_path)
+    assert status == 2 and cause in err.splitlines()[-1]
+
+
+@pytest.mark.regress
+def test_the_board_routes_at_50_mhz(command, tmp_path):
+    report = synth(command, tmp_path, "--config", "ulx3s")
+    assert report["fmax_mhz"] >= 50
+    assert b"LFE5U-85F" in (tmp_path / "openane.bit").read_bytes()[:100]

@@ -1,0 +1,48 @@
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from ane_arch.config import NAMED
+from ane_arch.reference import c_header, manual_page
+from ane_sim.toolchain import call, toolchain
+
+
+@pytest.mark.parametrize(
+    "config", [pytest.param(n, marks=[pytest.mark.regress] * (n != "ulx3s")) for n in NAMED]
+)
+def test_the_verilog_stands_alone_and_passes_lint(command, tmp_path, config):
+    assert command("verilog", "-o", tmp_path / "new", "--config", config)[0] == 0
+    lint = [toolchain().verilator, "--lint-only", "-Wall", "openane.vlt", "openane.v"]
+    call(lint, cwd=tmp_path / "new")
+    text = (tmp_path / "new" / "openane.v").read_text()
+    assert len(text) < 12_000_000, "memories must not be spelled out"
+    header = re.search(r"^module openane\((.*?)\);", text, re.M | re.S)[1]
+    ports = set(header.replace(",", " ").split())
+    others = {port for port in ports if not re.fullmatch(r"(m_axi|s_axil)_(a?r|a?w|b)[a-z]+", port)}
+    assert others == {"aclk", "aresetn", "irq"} and len(ports) == 57
+
+
+def test_the_header_compiles_to_the_real_offsets(tmp_path):
+    (tmp_path / "openane.h").write_text(c_header())
+    (tmp_path / "check.c").write_text("""
+        #include "openane.h"
+        _Static_assert(ANE_TM_PUSH_QUEUE_OFFSET == 0x24008 && ANE_TM_PUSH_QUEUE_MASK == 0x700, "");
+        _Static_assert(ANE_QUEUE(4) + ANE_TQ_BARS1_OFFSET == 0x25540, "");
+        _Static_assert(ANE_TASK_ACTIVATION_SHIFT == 16 && ANE_TASK_ACTIVATION_TABLE == 2, "");
+        _Static_assert(ANE_HEADER_NEXT_OFFSET_OFFSET == 28, "");
+    """)
+    check = ["g++", "-x", "c", "-std=c11", "-Wall", "-Werror", "-fsyntax-only", "check.c"]
+    assert subprocess.run(check, cwd=tmp_path).returncode == 0
+
+
+def test_the_register_page_is_not_stale():
+    page = Path(__file__).parents[2] / "docs" / "registers.md"
+    assert page.read_text() == manual_page(), "run `make docs`"
+
+
+def test_an_output_that_is_a_file_is_refused(command, tmp_path):
+    (tmp_path / "file").touch()
+    status, _, err = command("verilog", "-o", tmp_path / "file")
+    assert status == 2 and "cannot write in" in err
