@@ -102,7 +102,7 @@ RECORDS = (
 
 _GUIDE_DOT = "it may have run on the planar engine's reducer, which is unknown"
 UNEXPLAINED = {
-    "row_sum-256x4096": "the M1's reducer is unknown; ours is exact, and errs less",
+    "row_sum-256x4096": "the M1's reducer is unknown; ours is exact",
     "softmax-256x4096": "rests on that reducer",
     "guide-4096-plus-1024": f"recorded 5116, ours 5120; {_GUIDE_DOT}",
     **{

@@ -1,4 +1,3 @@
-import contextlib
 import struct
 import tracemalloc
 
@@ -97,9 +96,9 @@ def test_a_header_that_asks_for_too_much_is_refused_before_allocating():
     raw = bytearray(write_anec(relu_program()))
     struct.pack_into("<I", raw, 0x28 + 4 * 3, 1 << 17)
     tracemalloc.start()
-    with contextlib.ExitStack() as stack, pytest.raises(InputError, match="the limit is 2 GiB"):
-        stack.callback(tracemalloc.stop)
-        try:
+    try:
+        with pytest.raises(InputError, match="the limit is 2 GiB"):
             read_anec(bytes(raw))
-        finally:
-            assert tracemalloc.get_traced_memory()[1] < 1 << 20
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()

@@ -68,7 +68,8 @@ def trellis_ff(name, pins, parameters):
     reset = "!" * (parameters["LSRMUX"] == "INV") + pins["LSR"]
     value = int(parameters["REGSET"] == "SET")
     yield f"reg {name} = {value}; assign {pins['Q']} = {name};"
-    yield f"always @(posedge clk) if ({reset}) {name} <= {value}; else if ({enable}) {name} <= {pins['DI']};"
+    yield f"always @(posedge clk) if ({reset}) {name} <= {value};"
+    yield f"  else if ({enable}) {name} <= {pins['DI']};"
 
 
 @_cell

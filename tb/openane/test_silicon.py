@@ -4,6 +4,7 @@ import pytest
 
 from ane_arch.config import NAMED
 from openane.silicon import records
+from openane.silicon.recipes import Experiment
 from openane.silicon.records import RECORDS, UNEXPLAINED
 from tb.data import needs_data, silicon_cases
 
@@ -31,8 +32,6 @@ def test_checksums_match_on_the_full_size_rtl(record):
 
 
 def test_one_wrong_bit_misses(command, monkeypatch):
-    from openane.silicon.recipes import Experiment
-
     score = Experiment.score
 
     def flipping_a_bit(experiment, outputs):

@@ -185,7 +185,6 @@ def test_corrupted_programs_end_in_time(drivers, count, shard):
         memory, job = place(sample, program)
         bound = cycle_bound(program, config, config.dram_latency)
         before = memory.copy()
-        # Three cycles in four of an abort's patience would show nothing new.
         limit = bound if bound <= PATIENCE else r.randrange(PATIENCE // 4)
         outcome = driver.run(memory, job, cycle_limit=limit)
         endings.append(outcome.fault.code if outcome.fault else FaultCode.NONE)
