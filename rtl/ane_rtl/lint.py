@@ -7,5 +7,6 @@ WAIVERS = {
     "CASEOVERLAP": "cases are written in order of priority",
     "CMPCONST": "a comparison with a limit can become constant in some configurations",
     "UNSIGNED": "likewise, for a limit of zero",
+    "ASCRANGE": "with `tile_requests` at 1, a FIFO has addresses of no bits",
     "UNOPTFLAT": "one field of a struct feeds another; no bit feeds itself, as synthesis checks",
 }
