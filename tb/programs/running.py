@@ -8,7 +8,7 @@ from ane_arch import kernel, tensors
 from ane_arch.config import NAMED, Config
 from ane_arch.descriptor import DescriptorError
 from ane_arch.memory import DeviceMemory
-from ane_arch.modes import TaskType
+from ane_arch.modes import REDUCING, TaskType
 from ane_golden.access import View
 from ane_golden.machine import Machine
 from tb.programs.generator import GUARD
@@ -94,5 +94,9 @@ def _task_bound(task, config, slowness):
     staged = (
         (2 * tile_height + down.size) * task.in_channels * (slowness + tile_width + across.size)
     )
+    if not is_ne and task.source_dma and (task.src1_transpose or task.src2_transpose):
+        # Whole rows are staged for each tile, and in a reduction again for each channel.
+        repeats = channels if task.task_type in REDUCING else 1
+        staged += repeats * tile_height * width * (slowness + 2 * channels)
     work = rows * (taps + 4 * config.vector_width) + channels * (taps + 100 + slowness)
     return tiles * (staged + work * max(kernel.phases(task), 1))
