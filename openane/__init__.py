@@ -7,7 +7,9 @@ if TYPE_CHECKING:
     from ane_arch.config import Config
     from ane_arch.errors import InputError, ToolError
     from openane.api import Program, Result, load
+    from openane.checking.report import Report
     from openane.errors import EngineFault, Mismatch
+    from openane.models import check, compile
 
 __all__ = [
     "Config",
@@ -15,12 +17,22 @@ __all__ = [
     "InputError",
     "Mismatch",
     "Program",
+    "Report",
     "Result",
     "ToolError",
+    "check",
+    "compile",
     "load",
 ]
 
-_HOMES = ("ane_arch.errors", "ane_arch.config", "openane.errors", "openane.api")
+_HOMES = (
+    "ane_arch.errors",
+    "ane_arch.config",
+    "openane.errors",
+    "openane.api",
+    "openane.checking.report",
+    "openane.models",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,18 +1,21 @@
 """Loading a program and running it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from ane_arch import anez
 from ane_arch import program as contract
+from ane_arch.anec import write_anec
 from ane_arch.config import Config, load_config
-from ane_arch.containers import read_program
+from ane_arch.containers import read_container
 from ane_arch.errors import InputError
 from ane_arch.memory import DeviceMemory
 from ane_golden.machine import Machine
+from openane import files
 from openane.errors import EngineFault
 
 BACKENDS = ("golden", "rtl", "fpga")
@@ -25,7 +28,7 @@ def default_config(backend: str) -> str:
 @dataclass(frozen=True)
 class Result:
     outputs: dict[str, NDArray[Any]]
-    """By port name, in NCHW."""
+    """By name. A model's have its shapes, and any other program's are NCHW."""
     counters: dict[str, int]
     """Those of `ane_arch.host.COUNTERS`. The golden model has only the three below."""
 
@@ -54,14 +57,31 @@ class Program:
     """A program that is ready to run."""
 
     compiled: contract.Program
+    model: anez.Model | None = None
+    """Names, shapes and layers, if the program was compiled from a model."""
 
     @property
-    def inputs(self) -> list[contract.Port]:
-        return self.compiled.inputs
+    def inputs(self) -> Sequence[contract.Port | anez.Variable]:
+        """Each has a `name` and a `shape`."""
+        return list(self.model.inputs) if self.model else self.compiled.inputs
 
     @property
-    def outputs(self) -> list[contract.Port]:
-        return self.compiled.outputs
+    def outputs(self) -> Sequence[contract.Port | anez.Variable]:
+        return list(self.model.outputs) if self.model else self.compiled.outputs
+
+    def save(self, path: str | Path) -> None:
+        """Write an `.anez` file or, by that suffix, a plain `.anec`. Raises `InputError`."""
+        path = Path(path)
+        if path.suffix.lower() == ".anec":
+            if self.model and self.model.lookups:
+                raise InputError("an .anec file cannot hold the tables that the host looks up")
+            contents = write_anec(self.compiled)
+        elif self.model:
+            contents = anez.write_anez(self.model)
+        else:
+            raise InputError("a program that was not compiled from a model is saved as .anec")
+        with files.replacing(path) as file:
+            file.write(contents)
 
     def run(
         self,
@@ -90,7 +110,7 @@ class Program:
         if (port is not None) != (backend == "fpga"):
             raise InputError("the fpga back end, and no other, takes a serial port")
         engine, memory = load_config(config or default_config(backend)), DeviceMemory()
-        job = self.compiled.place(memory, inputs)
+        job = self.compiled.place(memory, self.model.bind(inputs) if self.model else inputs)
         if backend == "golden":
             outcome = Machine(engine).run(memory, job)
         else:
@@ -100,9 +120,19 @@ class Program:
             outcome = run_on_rtl(self.compiled, engine, memory, job, compare, trace, port, progress)
         if outcome.fault:
             raise EngineFault(outcome.fault)
-        return Result(self.compiled.collect(memory, job), outcome.counters)
+        outputs = self.compiled.collect(memory, job)
+        return Result(self.model.name_outputs(outputs) if self.model else outputs, outcome.counters)
 
 
 def load(path: str | Path) -> Program:
-    """Open an `.hwx` or an `.anec` file. Raises `InputError`."""
-    return Program(read_program(Path(path)))
+    """Open an `.hwx`, `.anec` or `.anez` file, or compile a model as it is. Raises `InputError`."""
+    if files.is_model(Path(path)):
+        from openane.models import compile
+
+        return compile(path)
+    contents = read_container(Path(path))
+    return (
+        Program(contents.program, contents)
+        if isinstance(contents, anez.Model)
+        else Program(contents)
+    )

@@ -1,1 +1,1 @@
-"""From layers to programs."""
+"""Models to programs: importers, one graph, passes, layers, an L2 plan, descriptors."""

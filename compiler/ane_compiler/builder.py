@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ane_arch import descriptor
-from ane_arch.config import L2_LIMIT
+from ane_arch.config import L2_LIMIT, Config
 from ane_arch.errors import InputError
 from ane_arch.host import BARS
 from ane_arch.modes import Format
@@ -16,14 +16,20 @@ from ane_compiler.lower import lower
 from ane_compiler.staging import stage
 
 
+def connect_lane(task: Task, core: int, bar: int, offset: int, length: int) -> None:
+    lane = {"enable": 1, "offset": offset, "length": round_up(length, LINE)}
+    task.update(**{f"kernel{core}_{name}": value for name, value in lane.items()})
+    task.update(kernel_dma=1, kernel_bar=bar, kernel_bar_valid=1)
+
+
 class Builder:
     """Declare tensors, `add` layers in the order in which they run, then `finish`.
 
     Shapes are NCHW. The program will run on any engine with `l2_bytes` of L2.
     """
 
-    def __init__(self, l2_bytes: int = L2_LIMIT) -> None:
-        self.l2_bytes = l2_bytes
+    def __init__(self, l2_bytes: int = L2_LIMIT, kmem_bytes: int = Config.kmem_bytes) -> None:
+        self.l2_bytes, self.kmem_bytes = l2_bytes, kmem_bytes
         self.tasks: list[Task] = []
         self._kernel = bytearray()
         self._offsets: dict[bytes, int] = {}
@@ -40,11 +46,29 @@ class Builder:
         return self._place(Port.packed("", SCRATCH_BAR, False, format, tuple(shape)))
 
     def _port(self, name: str, is_output: bool, shape: Sequence[int], format: Format) -> Tensor:
+        return self.add_port(Port.packed(name, self.next_bar(), is_output, format, tuple(shape)))
+
+    def next_bar(self) -> int:
         bar = FIRST_PORT_BAR + len(self._ports)
         if bar >= BARS:
             raise InputError(f"a program has at most {BARS - FIRST_PORT_BAR} inputs and outputs")
-        self._ports.append(Port.packed(name, bar, is_output, format, tuple(shape)))
-        return self._place(self._ports[-1])
+        return bar
+
+    def add_port(self, port: Port) -> Tensor:
+        self._ports.append(port)
+        return self._place(port)
+
+    def reserve_scratch(self, size: int) -> None:
+        """Make the scratch buffer at least so many bytes long."""
+        if size > self._buffer_bytes.get(SCRATCH_BAR, 0):
+            self._buffer_bytes[SCRATCH_BAR] = size
+
+    def store(self, data: bytes) -> int:
+        """The offset of `data` in the kernel section. Equal data is shared."""
+        if data not in self._offsets:
+            self._offsets[data] = len(self._kernel)
+            self._kernel += data.ljust(round_up(len(data), LINE), b"\0")
+        return self._offsets[data]
 
     def _place(self, port: Port) -> Tensor:
         base = self._buffer_bytes.get(port.bar, 0)
@@ -52,23 +76,16 @@ class Builder:
         return Tensor(Shape(*port.shape), Layout(base, *port.strides[:3]), port.bar, port.format)
 
     def add(self, layer: Layer, sources: Sequence[Tensor], result: Tensor) -> Task:
-        task, streams = lower(layer, sources, result)
+        task, streams = lower(layer, sources, result, self.kmem_bytes)
         stage(task, range(self.l2_bytes))
         self.add_task(task, streams)
         return task
 
     def add_task(self, task: Task, streams: Sequence[bytes] = ()) -> None:
-        """A task that is complete but for the places of its streams. Equal streams are shared."""
+        """A task that is complete but for the places of its streams."""
         for core, stream in enumerate(streams):
-            if not stream:
-                continue
-            length = round_up(len(stream), LINE)
-            if stream not in self._offsets:
-                self._offsets[stream] = len(self._kernel)
-                self._kernel += stream.ljust(length, b"\0")
-            lane = {"enable": 1, "offset": self._offsets[stream], "length": length}
-            task.update(**{f"kernel{core}_{name}": value for name, value in lane.items()})
-            task.update(kernel_dma=1, kernel_bar=KERNEL_BAR, kernel_bar_valid=1)
+            if stream:
+                connect_lane(task, core, KERNEL_BAR, self.store(stream), len(stream))
         self.tasks.append(task)
 
     def finish(self) -> Program:

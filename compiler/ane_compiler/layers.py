@@ -1,16 +1,29 @@
 """The layers that become one task each, and the tensors between them."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ane_arch.modes import Format, PeOp
+from ane_arch.modes import Finish, Format, PeOp, Reduction
 from ane_arch.table import Table
+from ane_arch.task import Task
 from ane_arch.tensors import Layout, Shape
 
 Nonlinearity = Table | Literal["relu"] | None
+
+LARGEST = Shape(
+    Task.groups.limit, Task.in_channels.limit, Task.in_height.limit, Task.in_width.limit
+)
+"""What the register fields hold."""
+
+
+def as_plane(count: int) -> tuple[int, int] | None:
+    """The height and width of the widest plane of `count` elements that a task can have."""
+    heights = range(math.ceil(count / LARGEST.width), min(math.isqrt(count), LARGEST.height) + 1)
+    return next(((height, count // height) for height in heights if not count % height), None)
 
 
 @dataclass(frozen=True)
@@ -21,19 +34,45 @@ class Tensor:
     layout: Layout
     bar: int | None
     format: Format = Format.FP16
+    chained: bool = False
+    """In neither: it streams from one task into the next."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Convolution:
     """Pads on top and on the left as stated, and elsewhere as the result's size implies."""
 
     weights: NDArray[np.float16]
-    """Output channel, input channel within the group, row, column."""
+    """Output channel (and its phases), input channel within the group, row, column."""
     bias: NDArray[np.float16] | None = None
     groups: int = 1
     stride: tuple[int, int] = (1, 1)
     padding: tuple[int, int] = (0, 0)
     activation: Nonlinearity = None
+    phases: tuple[int, int] = (1, 1)
+    shift: int = 0
+    """The sums are divided by 2 ** shift."""
+    sparse: bool = False
+
+
+@dataclass(frozen=True)
+class Product:
+    """A 1x1 convolution whose kernel an earlier task wrote, with one channel a round."""
+
+    activation: Nonlinearity = None
+    shift: int = 0
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """Each output channel combines a window of its own, equal share of the input channels."""
+
+    kind: Literal["max", "sum"]
+    size: tuple[int, int] = (1, 1)
+    stride: tuple[int, int] = (1, 1)
+    padding: tuple[int, int] = (0, 0)
+    activation: Nonlinearity = None
+    scale: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -42,12 +81,28 @@ class Pointwise:
 
     activation: Nonlinearity = None
     scale: float = 1.0
+    transposed: bool = False
+    """The result has C and W swapped."""
 
 
 @dataclass(frozen=True)
 class Elementwise:
-    op: PeOp
+    """The planar engine's stages, in order. Sources broadcast along their axes of length 1."""
+
+    op: PeOp | None = None
+    """None with a single source."""
     negate_second: bool = False
+    pre_scale: float = 1.0
+    """On the first source, ahead of `op`."""
+    scale: float = 1.0
+    bias: float = 0.0
+    absolute: bool = False
+    relu: bool = False
+    reduction: Reduction | None = None
+    """Over H and W."""
+    final_scale: float = 1.0
+    epsilon: float = 0.0
+    finish: Finish = Finish.NONE
 
 
-Layer = Convolution | Pointwise | Elementwise
+Layer = Convolution | Product | Pooling | Pointwise | Elementwise

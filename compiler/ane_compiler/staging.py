@@ -1,6 +1,7 @@
 """Sizes the areas through which DRAM sources pass in L2."""
 
 from collections.abc import Sequence
+from itertools import product
 
 from ane_arch import tensors
 from ane_arch.config import L2_BANK_BYTES
@@ -11,6 +12,8 @@ from ane_arch.task import Task
 from ane_arch.tensors import Layout
 
 _WORK_UNIT = 128
+_ALIGNMENTS = (L2_BANK_BYTES, 2)
+"""Apple's, or where that does not fit, an element's."""
 
 
 def stage(task: Task, free: range) -> None:
@@ -23,22 +26,22 @@ def stage(task: Task, free: range) -> None:
     staged = {name: source for name, source in named if source.route == Route.DRAM}
     across = tensors.windows(task)[1]
 
-    def place(columns: int) -> bool:
+    def place(columns: int, alignment: int) -> bool:
         base = free.start
         for name, source in staged.items():
             width = source.shape.width
             kept = width if source.transposed else min(width, across.span(columns))
             whole = columns == tensors.out_shape(task).width
-            channel = round_up((width if whole else kept) * source.format.size, L2_BANK_BYTES)
+            channel = round_up((width if whole else kept) * source.format.size, alignment)
             row = channel * source.shape.channels
             Layout(base, 0, channel, row).write(task, f"{name}_l2")
             base += row * tensors.staged_rows(task, source)
         return base <= free.stop
 
     height, width = task.tile_height, tensors.out_shape(task).width
-    for columns in _narrower(width):
+    for columns, alignment in product(_narrower(width), _ALIGNMENTS):
         for task.tile_height in _lower(height):
-            if place(columns):
+            if place(columns, alignment):
                 return
     raise InputError(
         f"one window of {task.in_channels} channels does not fit {len(free)} bytes of L2"

@@ -1,8 +1,8 @@
 """The executor: walks a job's descriptors and runs each task, or each chained pair."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from ane_arch.task import Task
 from ane_arch.tensors import Tensor
 from ane_golden import checks, neural, planar, wide
 from ane_golden.access import View
-from ane_golden.streams import read_streams
+from ane_golden.streams import Streams, read_streams
 
 
 class _JobEnded(Exception):
@@ -26,11 +26,21 @@ class _JobEnded(Exception):
         self.fault = Fault(code, task)
 
 
+class Finished(NamedTuple):
+    """A task whose result has just been stored."""
+
+    number: int
+    task: Task
+    sources: list[wide.Floats]
+    streams: Streams
+    saturations: int
+
+
 class Machine:
     """An engine without time. L2 keeps its contents from job to job."""
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    def __init__(self, config: Config, observe: Callable[[Finished], None] | None = None) -> None:
+        self.config, self.observe = config, observe
         self.l2 = np.zeros(config.l2_bytes, np.uint8)
 
     def run(self, memory: DeviceMemory, job: Job) -> Outcome:
@@ -90,6 +100,7 @@ class _BoundTask:
         self, number: int, task: Task, machine: Machine, memory: DeviceMemory, job: Job
     ) -> None:
         self.task, self.l2, self.memory, self.bars = task, machine.l2, memory, job.bars
+        self.number, self.observe = number, machine.observe
         self.streams = read_streams(task, memory, job.bars[task.kernel_bar])
         self.faults = set(self.streams.faults)
         self.sources = [(t, self._find(t, self._needed(t))) for t in tensors.sources(task)]
@@ -124,7 +135,7 @@ class _BoundTask:
     def run(self, chained: NDArray[Any] | None, counters: Counter[str]) -> NDArray[Any]:
         for shape in (tensors.in_shape(self.task), tensors.out_shape(self.task)):
             check_memory(2 * int(np.prod(shape, dtype=object)), "a task's tensor")
-        values = []
+        values, earlier = [], counters["saturations"]
         for tensor, view in self.sources:
             elements = view.read() if view else chained
             assert elements is not None
@@ -138,4 +149,7 @@ class _BoundTask:
         stored = wide.store(y.swapaxes(1, 3) if self.result.transposed else y, self.result.format)
         if self.destination:
             self.destination.write(stored)
+        if self.observe:
+            saturations = counters["saturations"] - earlier
+            self.observe(Finished(self.number, self.task, values, self.streams, saturations))
         return stored

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from ane_arch.errors import InputError
@@ -9,35 +10,47 @@ from openane import options as common
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="an .hwx or .anec program")
+    parser.add_argument(
+        "file", type=Path, help="an .hwx, .anec or .anez program, or an .onnx model"
+    )
     parser.add_argument("--task", type=int, metavar="N", help="only this task, counted from 0")
     common.add_json(parser)
 
 
 def execute(options: argparse.Namespace) -> int:
-    from ane_arch.containers import read_program
     from ane_arch.descriptor import DescriptorError
-    from openane import listing
+    from openane import api, listing
 
-    program = read_program(options.file)
+    loaded = api.load(options.file)
+    program, model = loaded.compiled, loaded.model
+    layers = model.layer_of_each_task() if model else []
+    named = (*model.inputs, *model.outputs, *model.lookups) if model else ()
+    names = {entry.bar: entry.name for entry in named}
+    ports = [replace(port, name=names.get(port.bar, port.name)) for port in program.ports]
     count = program.task_count
     if options.task is not None and not 0 <= options.task < count:
         raise InputError(f"there is no task {options.task}; the program has 0 to {count - 1}")
     wanted = range(count) if options.task is None else range(options.task, options.task + 1)
     if not options.json:
-        print(*map(listing.port_line, program.ports), sep="\n")
+        print(*map(listing.port_line, ports), sep="\n")
 
     tasks, number = [], 0
     try:
         for _, task in zip(range(wanted.stop), program.tasks(), strict=False):
             if number in wanted and options.json:
-                tasks.append({"number": number, "fields": {n: task[n] for n in task.fields}})
+                entry = {"number": number, "fields": {n: task[n] for n in task.fields}}
+                tasks.append(entry | ({"layer": layers[number].name} if layers else {}))
             elif number in wanted:
-                print(f"\ntask {number}: {listing.summary(task)}", *listing.lines(task), sep="\n")
+                layer = f", of layer {layers[number].name!r}" if layers else ""
+                print(
+                    f"\ntask {number}: {listing.summary(task)}{layer}",
+                    *listing.lines(task),
+                    sep="\n",
+                )
             number += 1
     except DescriptorError as error:
         raise InputError(f"{options.file}: task {number}: {error}") from None
     if options.json:
-        ports = [{**vars(port), "format": port.format.dtype} for port in program.ports]
-        print(json.dumps({"ports": ports, "tasks": tasks}))
+        described = [{**vars(port), "format": port.format.dtype} for port in ports]
+        print(json.dumps({"ports": described, "tasks": tasks}))
     return 0

@@ -1,4 +1,4 @@
-"""Run a program."""
+"""Run a program, or compile a model and run it."""
 
 import argparse
 import json
@@ -8,20 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ane_arch.errors import InputError
+from openane import model_options
 from openane import options as common
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="an .hwx or .anec program")
     parser.add_argument(
-        "--input",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="[NAME=]FILE",
-        help="an .npy or .npz file; NAME is a port's name, or barN",
+        "file", type=Path, help="an .hwx, .anec or .anez program, or an .onnx model"
     )
+    model_options.add_inputs(parser)
     parser.add_argument("--output", type=Path, metavar="OUT.npz", help="one array an output")
+    model_options.add_compilation(parser)
     common.add_engine(parser, board=True)
     parser.add_argument(
         "--no-compare", action="store_true", help="do not hold the RTL to the golden model"
@@ -38,12 +35,22 @@ def execute(options: argparse.Namespace) -> int:
     from openane import api, files
 
     config = common.config_of(options, api.default_config(options.backend))
-    program = api.load(options.file)
-    inputs = files.read_inputs(options.input, program.inputs)
     for path in filter(None, (options.output, options.waves)):
         files.check_writable(path)
         if path.resolve() == options.file.resolve():
             raise InputError(f"writing {path} would overwrite the program")
+    if files.is_model(options.file):
+        from openane import models
+
+        source = models.open_model(options.file, options.output_name)
+        inputs, calibration = model_options.read_data(options, source.inputs)
+        prepared, inputs = models.prepare_for(source, inputs)
+        program = models.build(prepared, calibration, config)
+    elif options.calibrate or options.output_name:
+        raise InputError("--calibrate and --output-name apply to models, not to programs")
+    else:
+        program = api.load(options.file)
+        inputs, _ = model_options.read_data(options, program.inputs)
     backend = "rtl" if options.waves and options.backend == "golden" else options.backend
     with _progress(program.compiled.task_count, options.waves) as progress:
         result = program.run(
@@ -60,8 +67,11 @@ def execute(options: argparse.Namespace) -> int:
 
     if options.json:
         shapes = {n: {"shape": a.shape, "dtype": str(a.dtype)} for n, a in result.outputs.items()}
-        print(json.dumps({"backend": backend, **result.counters, "outputs": shapes}))
+        notes = model_options.notes(program.model) if program.model else {}
+        print(json.dumps({"backend": backend, **result.counters, "outputs": shapes, **notes}))
         return 0
+    if program.model:
+        model_options.print_notes(program.model)
     for name, array in result.outputs.items():
         values = np.array2string(array.ravel(), threshold=8, max_line_width=200)
         print(f"{name!r} {array.shape} {array.dtype}: {values}")

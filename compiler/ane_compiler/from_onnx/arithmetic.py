@@ -1,0 +1,233 @@
+"""Elementwise operators, comparisons and reductions. Booleans and integers are held as FP16."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from ane_compiler.from_onnx.call import Call, converts
+from ane_compiler.graph import compound, ops
+from ane_compiler.graph.composer import Composer, Operand, Unsupported, constant
+from ane_compiler.graph.core import Value
+from ane_compiler.graph.ops import Ramp
+
+_EXACT_INTEGERS = 2048
+_FOLDED: dict[str, ops.BinaryKind] = {
+    "Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Max": "max", "Min": "min",
+    "And": "min", "Or": "max",
+}  # fmt: skip
+_FUNCTIONS: dict[str, ops.FunctionName] = {
+    "Relu": "relu", "Abs": "abs", "Sigmoid": "sigmoid", "Tanh": "tanh", "Gelu": "gelu",
+    "Erf": "erf", "Sqrt": "sqrt", "Reciprocal": "reciprocal",
+}  # fmt: skip
+
+
+def _greater(c: Composer, a: Operand, b: Operand) -> Value:
+    return c.function("step", c.sub(a, b))
+
+
+def _differs(c: Composer, a: Operand, b: Operand) -> Value:
+    return c.function("step", c.function("abs", c.sub(a, b)))
+
+
+def _floor(c: Composer, x: Value) -> Value:
+    whole = c.function("trunc", x)
+    return c.sub(whole, _greater(c, whole, x))
+
+
+def _round(c: Composer, x: Value) -> Value:
+    """Ties go to the even neighbour."""
+    low = _floor(c, x)
+    is_odd = _differs(c, c.function("fraction", c.mul(low, 0.5)), 0)
+    beyond_half = c.sub(x, c.add(low, 0.5))
+    is_tie = c.sub(1, _differs(c, beyond_half, 0))
+    return c.add(low, c.add(c.function("step", beyond_half), c.mul(is_tie, is_odd)))
+
+
+def _sine(c: Composer, x: Value, turns: float) -> Value:
+    return c.function("sine", c.function("fraction", c.add(c.mul(x, 1 / math.tau), turns)))
+
+
+def _elu(c: Composer, x: Value, alpha: float) -> Value:
+    below = c.sub(c.exp(c.ramp(x, Ramp(highest=0))), 1)
+    return c.add(c.mul(below, alpha), c.function("relu", x))
+
+
+def _softplus(c: Composer, x: Value) -> Value:
+    tail = c.log(c.add(c.exp(c.mul(c.function("abs", x), -1)), 1))
+    return c.add(tail, c.function("relu", x))
+
+
+def _hard_sigmoid(c: Composer, x: Value, slope: float, intercept: float) -> Value:
+    if slope <= 0:
+        return c.ramp(c.add(c.mul(x, slope), intercept), Ramp(lowest=0, highest=1))
+    return c.ramp(x, Ramp(slope, slope, intercept, 0, 1))
+
+
+_SPELLED: dict[str, Callable[[Composer, Call], Value]] = {
+    "Neg": lambda c, n: c.mul(n.x, -1),
+    "Exp": lambda c, n: c.exp(n.x),
+    "Log": lambda c, n: c.log(n.x),
+    "Sin": lambda c, n: _sine(c, n.x, 0),
+    "Cos": lambda c, n: _sine(c, n.x, 0.25),
+    "Floor": lambda c, n: _floor(c, n.x),
+    "Ceil": lambda c, n: c.mul(_floor(c, c.mul(n.x, -1)), -1),
+    "Round": lambda c, n: _round(c, n.x),
+    "Sign": lambda c, n: c.sub(_greater(c, n.x, 0), _greater(c, 0, n.x)),
+    "LeakyRelu": lambda c, n: c.ramp(n.x, Ramp(left_slope=n.get("alpha", 0.01))),
+    "PRelu": lambda c, n: c.add(c.mul(c.ramp(n.x, Ramp(highest=0)), n[1]), c.function("relu", n.x)),
+    "HardSigmoid": lambda c, n: _hard_sigmoid(c, n.x, n.get("alpha", 0.2), n.get("beta", 0.5)),
+    "HardSwish": lambda c, n: c.mul(n.x, _hard_sigmoid(c, n.x, 1 / 6, 0.5)),
+    "Swish": lambda c, n: c.mul(n.x, c.function("sigmoid", c.mul(n.x, n.get("alpha", 1.0)))),
+    "Elu": lambda c, n: _elu(c, n.x, n.get("alpha", 1.0)),
+    "Selu": lambda c, n: c.mul(_elu(c, n.x, n.get("alpha", 1.6732632)), n.get("gamma", 1.050701)),
+    "Softplus": lambda c, n: _softplus(c, n.x),
+    "Greater": lambda c, n: _greater(c, n[0], n[1]),
+    "Less": lambda c, n: _greater(c, n[1], n[0]),
+    "GreaterOrEqual": lambda c, n: c.sub(1, _greater(c, n[1], n[0])),
+    "LessOrEqual": lambda c, n: c.sub(1, _greater(c, n[0], n[1])),
+    "Equal": lambda c, n: c.sub(1, _differs(c, n[0], n[1])),
+    "Xor": lambda c, n: _differs(c, n[0], n[1]),
+    "Not": lambda c, n: c.sub(1, n.x),
+    # The engine has no NaN (`silicon`).
+    "IsNaN": lambda c, n: constant(np.zeros(n.x.shape, np.bool_)),
+    "Softmax": lambda c, n: _over_axis(c, n, partial(compound.softmax, c)),
+    "LogSoftmax": lambda c, n: _over_axis(c, n, partial(_log_softmax, c)),
+}
+for _kind, _converter in _SPELLED.items():
+    converts(_kind)(_converter)
+
+
+@converts(*_FOLDED, "Mean")
+def _binary(c: Composer, n: Call) -> Value:
+    total = reduce(partial(c.binary, _FOLDED.get(n.kind, "add")), filter(None, n.inputs))
+    return c.mul(total, 1 / len(n.inputs)) if n.kind == "Mean" else total
+
+
+@converts(*_FUNCTIONS)
+def _function(c: Composer, n: Call) -> Value:
+    return c.function(_FUNCTIONS[n.kind], n.x)
+
+
+@converts("Div")
+def _div(c: Composer, n: Call) -> Value:
+    if np.dtype(n.output_dtype).kind in "iu":
+        raise Unsupported("the engine does not divide integers")
+    return c.div(n[0], n[1])
+
+
+@converts("Pow")
+def _pow(c: Composer, n: Call) -> Value:
+    x, power = n.x, n[1].scalar
+    if power is None:
+        return c.function("exp2", c.mul(c.function("log2", x), n[1]))
+    size = abs(power)
+    if size == 0.5:
+        y = c.function("sqrt", x)
+    elif size.is_integer() and 1 <= size <= 8:
+        y = reduce(c.mul, [x] * int(size))
+    elif size.is_integer():
+        y = c.function("exp2", c.mul(c.function("log2", c.function("abs", x)), size))
+        y = c.mul(y, c.sub(1, c.mul(_greater(c, 0, x), 2))) if size % 2 else y
+    else:
+        y = c.function("exp2", c.mul(c.function("log2", x), size))
+    return c.broadcast(c.function("reciprocal", y) if power < 0 else y, n.shape)
+
+
+@converts("Where")
+def _where(c: Composer, n: Call) -> Value:
+    if n.x.data is None:
+        return c.where(n[0], n[1], n[2])
+    # In floating point, a constant's zero times a constant's infinity would not be zero.
+    chosen = n.x.data.astype(np.bool_)
+    a, b = (
+        c.mul(value, constant(mask))
+        if value.data is None
+        else constant(np.where(mask, value.data, 0))
+        for value, mask in ((n[1], chosen), (n[2], ~chosen))
+    )
+    return c.add(a, b)
+
+
+@converts("Clip")
+def _clip(c: Composer, n: Call) -> Value:
+    low, high = (
+        n.optional(index) or constant(n.get(name, default))
+        for index, name, default in ((1, "min", -math.inf), (2, "max", math.inf))
+    )
+    if low.scalar is None or high.scalar is None or low.scalar >= high.scalar:
+        return c.binary("min", c.binary("max", n.x, low), high)
+    return c.ramp(n.x, Ramp(lowest=low.scalar, highest=high.scalar))
+
+
+@converts("Cast", "CastLike")
+def _cast(c: Composer, n: Call) -> Value:
+    before, after = np.dtype(n.input_dtype), np.dtype(n.output_dtype)
+    if n.x.data is not None:
+        return constant(n.x.data.astype(after))
+    if after.kind == "b" and before.kind != "b":
+        return _differs(c, n.x, 0)
+    if after.kind in "iu" and before.kind not in "iub":
+        return c.function("trunc", n.x)
+    if after.kind not in "biuf" and after.name != "bfloat16":
+        raise Unsupported(f"the engine has no {after.name}")
+    return n.x
+
+
+def _log_softmax(c: Composer, x: Value, axis: int) -> Value:
+    peak, rest = compound.log_sum_exp(c, x, [axis])
+    return c.sub(c.sub(x, peak), rest)
+
+
+def _over_axis(c: Composer, n: Call, function: Callable[[Value, int], Value]) -> Value:
+    if n.opset >= 13:
+        return function(n.x, n.get("axis", -1))
+    rows = math.prod(n.x.shape[: n.get("axis", 1)])
+    return c.reshape(function(c.reshape(n.x, (rows, n.x.size // rows)), 1), n.x.shape)
+
+
+def _sum(c: Composer, x: Value, axes: list[int]) -> Value:
+    return compound.reduce(c, "sum", x, axes)
+
+
+_REDUCTIONS: dict[str, Callable[[Composer, Value, list[int]], Value]] = {
+    "ReduceSum": _sum,
+    "ReduceMean": compound.mean,
+    "ReduceMax": lambda c, x, axes: compound.reduce(c, "max", x, axes),
+    "ReduceMin": lambda c, x, axes: compound.reduce(c, "min", x, axes),
+    "ReduceSumSquare": lambda c, x, axes: _sum(c, c.mul(x, x), axes),
+    "ReduceL1": lambda c, x, axes: _sum(c, c.function("abs", x), axes),
+    "ReduceL2": lambda c, x, axes: c.function("sqrt", _sum(c, c.mul(x, x), axes)),
+    "ReduceLogSum": lambda c, x, axes: c.log(_sum(c, x, axes)),
+    "ReduceLogSumExp": lambda c, x, axes: c.add(*compound.log_sum_exp(c, x, axes)),
+}
+
+
+@converts(*_REDUCTIONS, settings=[1])
+def _reduce(c: Composer, n: Call) -> Value:
+    every = [] if n.get("noop_with_empty_axes") else list(range(n.x.rank))
+    axes = n.setting("axes", 1) or every
+    y = _REDUCTIONS[n.kind](c, n.x, axes)
+    gone = set() if n.get("keepdims", 1) else {axis % y.rank for axis in axes}
+    return c.reshape(y, [size for axis, size in enumerate(y.shape) if axis not in gone])
+
+
+@converts("ArgMax", "ArgMin")
+def _position(c: Composer, n: Call) -> Value:
+    axis = n.get("axis", 0)
+    count = n.x.shape[axis]
+    if count > _EXACT_INTEGERS:
+        raise Unsupported(f"FP16 holds positions only up to {_EXACT_INTEGERS}")
+    best = compound.reduce(c, "max" if n.kind == "ArgMax" else "min", n.x, [axis])
+    positions = c.along(constant(np.arange(count)), axis, n.x.rank)
+    last = n.get("select_last_index")
+    penalised = c.add(c.mul(_differs(c, n.x, best), -count if last else count), positions)
+    return c.reshape(compound.reduce(c, "max" if last else "min", penalised, [axis]), n.shape)
+
+
+@converts("CumSum", settings=[1])
+def _running_sum(c: Composer, n: Call) -> Value:
+    (axis,) = n.setting("axis", 1)
+    terms = np.tri(n.x.shape[axis], k=-n.get("exclusive", 0), dtype=np.float32)
+    return c.linear(n.x, terms.T if n.get("reverse") else terms, axis)

@@ -1,0 +1,169 @@
+"""Operators that move elements."""
+
+import math
+from itertools import accumulate
+
+import numpy as np
+from onnx import helper
+
+from ane_compiler.from_onnx.call import Call, converts
+from ane_compiler.graph import compound, ops, reference
+from ane_compiler.graph.composer import Composer, Unsupported, as_float, constant, replaced
+from ane_compiler.graph.core import Lookup, Value
+
+_RESIZE_ATTRIBUTES = (
+    "mode", "coordinate_transformation_mode", "nearest_mode", "cubic_coeff_a", "exclude_outside",
+    "antialias",
+)  # fmt: skip
+
+
+@converts("Identity")
+def _identity(c: Composer, n: Call) -> Value:
+    return n.x
+
+
+@converts("Dropout", settings=[2])
+def _dropout(c: Composer, n: Call) -> list[Value]:
+    if any(n.setting("training_mode", 2, [])):
+        raise Unsupported("it is in training mode")
+    return [n.x, constant(np.broadcast_to(True, n.x.shape))]
+
+
+@converts("Reshape", "Flatten", "Squeeze", "Unsqueeze", settings=[1])
+def _reshape(c: Composer, n: Call) -> Value:
+    return c.reshape(n.x, n.shape)
+
+
+@converts("Expand", settings=[1])
+def _expand(c: Composer, n: Call) -> Value:
+    return c.broadcast(n.x, n.shape)
+
+
+@converts("Tile", settings=[1])
+def _tile(c: Composer, n: Call) -> Value:
+    pairs = list(zip(n.setting("repeats", 1), n.x.shape, strict=True))
+    spread = c.reshape(n.x, [length for _, size in pairs for length in (1, size)])
+    return c.reshape(c.broadcast(spread, [length for pair in pairs for length in pair]), n.shape)
+
+
+@converts("Transpose")
+def _transpose(c: Composer, n: Call) -> Value:
+    return c.transpose(n.x, n.get("perm", range(n.x.rank)[::-1]))
+
+
+@converts("Concat")
+def _concat(c: Composer, n: Call) -> Value:
+    return c.concat(list(filter(None, n.inputs)), n.get("axis"))
+
+
+@converts("Split", settings=[1])
+def _split(c: Composer, n: Call) -> list[Value]:
+    axis = n.get("axis", 0)
+    positions = range(n.x.shape[axis])
+    sizes = n.setting("split", 1) or [math.ceil(len(positions) / len(n.shapes))] * len(n.shapes)
+    ends = zip(sizes, accumulate(sizes), strict=True)
+    return [c.take(n.x, axis, positions[end - size : end]) for size, end in ends]
+
+
+@converts("Slice", settings=[1, 2, 3, 4])
+def _slice(c: Composer, n: Call) -> Value:
+    x, starts, ends = n.x, n.setting("starts", 1), n.setting("ends", 2)
+    axes, steps = n.setting("axes", 3, range(len(starts))), n.setting("steps", 4, [1] * len(starts))
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        x = c.take(x, axis, range(x.shape[axis])[max(start, -x.shape[axis]) : end : step])
+    return x
+
+
+@converts("Gather")
+def _gather(c: Composer, n: Call) -> Value:
+    axis, indices = n.get("axis", 0) % n.x.rank, n[1]
+    if indices.data is not None:
+        size, chosen = n.x.shape[axis], indices.data.ravel()
+        if ((chosen < -size) | (chosen >= size)).any():
+            raise Unsupported(f"an index lies outside the {size} positions")
+        return c.reshape(c.take(n.x, axis, (chosen % size).tolist()), n.shape)
+    for node in reversed(c.graph.nodes):
+        if node.output is indices and isinstance(node.op, ops.Reshape):
+            (indices,) = node.inputs
+    name = next((k for k, given in c.graph.inputs.items() if given.value is indices), None)
+    if name is None or n.x.data is None or axis:
+        raise Unsupported("its indices must be constant, or an input that picks a constant's rows")
+    rows = Value(n.shape)
+    c.graph.lookups.append(Lookup(name, as_float(n.x.data), rows, c.origin))
+    return rows
+
+
+@converts("Pad", settings=[1, 2, 3])
+def _pad(c: Composer, n: Call) -> Value:
+    x, pads, mode = n.x, n.setting("pads", 1), n.get("mode", "constant")
+    sides = np.zeros((2, x.rank), np.int64)
+    sides[:, n.setting("axes", 3, list(range(x.rank)))] = np.reshape(pads, (2, -1))
+    if mode == "constant":
+        return c.pad(x, *sides.tolist(), float(np.ravel(n.setting("value", 2, 0))[0]))
+    x = c.pad(x, *sides.clip(max=0).tolist())
+    for axis, (before, after) in enumerate(sides.clip(min=0).T.tolist()):
+        size = x.shape[axis]
+        positions = np.pad(np.arange(size), (before, after), mode).tolist()
+        if before or after:
+            first, last = (
+                c.take(x, axis, p) for p in (positions[:before], positions[before + size :])
+            )
+            x = c.concat([first, x, last], axis)
+    return x
+
+
+@converts("DepthToSpace")
+def _depth_to_space(c: Composer, n: Call) -> Value:
+    (batch, _, height, width), size, channels = n.x.shape, n.get("blocksize"), n.shape[1]
+    if n.get("mode", "DCR") == "DCR":
+        split, order = (size, size, channels), (0, 3, 4, 1, 5, 2)
+    else:
+        split, order = (channels, size, size), (0, 1, 4, 2, 5, 3)
+    return c.reshape(c.transpose(c.reshape(n.x, (batch, *split, height, width)), order), n.shape)
+
+
+@converts("SpaceToDepth")
+def _space_to_depth(c: Composer, n: Call) -> Value:
+    size, (height, width) = n.get("blocksize"), n.shape[2:]
+    blocks = c.reshape(n.x, (*n.x.shape[:2], height, size, width, size))
+    order = (0, 3, 5, 1, 2, 4) if n.get("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return c.reshape(c.transpose(blocks, order), n.shape)
+
+
+@converts("Trilu", settings=[1])
+def _triangle(c: Composer, n: Call) -> Value:
+    (diagonal,), cut = n.setting("k", 1, [0]), np.triu if n.get("upper", 1) else np.tril
+    return c.mul(n.x, constant(cut(np.ones(n.x.shape[-2:], np.float32), diagonal)))
+
+
+@converts("Resize", "Upsample", settings=[1, 2, 3])
+def _resize(c: Composer, n: Call) -> Value:
+    """Each axis is resized by a matrix, which onnxruntime gives when it resizes the identity."""
+    attributes = {name: n.get(name) for name in _RESIZE_ATTRIBUTES if name in n.attributes}
+    if n.written_opset < 11:
+        # The version converter leaves these to later defaults, which mean something else.
+        attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    if attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise Unsupported("it crops")
+    if n.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Unsupported("it keeps the aspect ratio")
+    x, given = n.x, n.setting("scales", 1 if n.opset < 11 else 2, [])
+    axes = [axis % x.rank for axis in n.get("axes", range(x.rank))]
+    scales = dict(zip(axes, given, strict=False))
+    for axis in reversed(axes):
+        size, wanted = x.shape[axis], n.shape[axis]
+        if scales.get(axis, wanted / size) == 1:
+            continue
+        if scales:
+            names, amounts = ["", "amounts"], np.array([1, 1, scales[axis], 1], np.float32)
+        else:
+            names, amounts = ["", "", "amounts"], np.array([1, 1, wanted, size])
+        node = helper.make_node("Resize", ["identity", *names], ["matrix"], **attributes)
+        identity = np.eye(size, dtype=np.float32)[None, None]
+        (matrix,) = reference.run_nodes(
+            [node], {"identity": identity}, ["matrix"], {"amounts": amounts}
+        )
+        if matrix.shape != replaced(identity.shape, 2, wanted):
+            raise Unsupported("onnx and onnxruntime disagree on the result's shape")
+        x = compound.resample(c, x, axis, matrix[0, 0])
+    return x

@@ -1,0 +1,250 @@
+"""Walks an ONNX graph: computes what is constant, converts the rest, and gathers every refusal."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs, helper, numpy_helper, shape_inference
+
+from ane_arch.errors import InputError
+from ane_compiler.from_onnx import arithmetic, layout, neural  # noqa: F401  They add converters.
+from ane_compiler.from_onnx.call import CONVERTERS, Call
+from ane_compiler.graph.composer import Composer, Unsupported, constant
+from ane_compiler.graph.core import Dims, Origin, Value
+from ane_compiler.graph.ops import Array
+from ane_compiler.graph.reference import run_onnx
+
+Causes = list[tuple[Origin, str]]
+
+NO_CONVERTER = "no such operation on the engine"
+_SHAPE_ONLY = ("Shape", "Size")
+_LARGEST_SETTING = 1024
+"""Shape inference is shown the constants of up to so many elements."""
+
+
+@dataclass(frozen=True)
+class Typed:
+    value: Value
+    element: int
+
+    @classmethod
+    def of(cls, data: Array) -> "Typed":
+        return cls(constant(data), helper.np_dtype_to_tensor_dtype(data.dtype))
+
+
+Scope = dict[str, Typed]
+
+
+def dtype_of(element: int) -> str:
+    return str(helper.tensor_dtype_to_np_dtype(element).name)
+
+
+def origin_of(node: onnx.NodeProto) -> Origin:
+    kind = node.op_type if _is_standard(node) else f"{node.domain}.{node.op_type}"
+    return Origin(str(node.name or next(iter(node.output), "")), str(kind))
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _is_standard(node: onnx.NodeProto) -> bool:
+    return node.domain in ("", "ai.onnx")
+
+
+def _is_known(node: onnx.NodeProto) -> bool:
+    if not _is_standard(node) or not defs.has(node.op_type) or subgraphs(node):
+        return False
+    schema = defs.get_schema(node.op_type)
+    has_body = schema.has_function or schema.has_context_dependent_function
+    return node.op_type in CONVERTERS or has_body
+
+
+def unknown_nodes(nodes: Sequence[onnx.NodeProto], varying: set[str]) -> Iterator[Origin]:
+    """Those that work on the `varying` tensors and have no converter. No shape is needed."""
+    for node in nodes:
+        bodies = subgraphs(node)
+        is_random = node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
+        reads = node.op_type not in _SHAPE_ONLY and varying.intersection(node.input)
+        if bodies or is_random or reads:
+            varying.update(filter(None, node.output))
+            if is_random or not _is_known(node):
+                yield origin_of(node)
+        for body in bodies:
+            yield from unknown_nodes(body.node, varying | {given.name for given in body.input})
+
+
+class Walker:
+    def __init__(self, written_opset: int) -> None:
+        self.composer, self.written_opset = Composer(), written_opset
+        self.causes: Causes = []
+
+    def walk(self, nodes: Sequence[onnx.NodeProto], scope: Scope, opset: int) -> None:
+        """A node that fails leaves stand-ins where it can, so that later faults are found too."""
+        for node in nodes:
+            self.composer.origin = origin = origin_of(node)
+            if any(name and name not in scope for name in node.input):
+                continue
+            try:
+                with np.errstate(all="ignore"):
+                    self._convert(node, scope, opset)
+            except (Unsupported, InputError) as error:
+                self.causes.append((origin, str(error)))
+            except Exception as error:
+                # A malformed node can fail anywhere in onnx, onnxruntime or NumPy.
+                self.causes.append((origin, f"it is malformed: {error}"))
+
+    def _convert(self, node: onnx.NodeProto, scope: Scope, opset: int) -> None:
+        given = {name: scope[name] for name in node.input if name}
+        if not _is_standard(node) or not defs.has(node.op_type) or subgraphs(node):
+            raise Unsupported(NO_CONVERTER)
+        if (known := _constant_outputs(node, given, opset)) is not None:
+            scope |= {name: Typed.of(data) for name, data in known.items()}
+            return
+        schema = defs.get_schema(node.op_type, opset)
+        types = {
+            name: helper.make_tensor_type_proto(typed.element, typed.value.shape)
+            for name, typed in given.items()
+        }
+        inferred = _infer(schema, node, types, given, opset)
+        scope |= {n: Typed(Value(s), e) for n, (s, e) in inferred.items() if s is not None}
+        if node.op_type not in CONVERTERS:
+            self._expand(schema, node, types, scope, opset)
+            return
+        call = Call(
+            node.op_type,
+            [given[name].value if name else None for name in node.input],
+            {attribute.name: _attribute(attribute) for attribute in node.attribute},
+            opset,
+            self.written_opset,
+            [inferred.get(name, (None, 0))[0] for name in node.output],
+            dtype_of(given[node.input[0]].element),
+            dtype_of(inferred[node.output[0]][1]),
+        )
+        results = CONVERTERS[node.op_type](self.composer, call)
+        results = [results] if isinstance(results, Value) else results
+        if any(node.output[len(results) :]):
+            raise Unsupported("only its first output can be computed")
+        for name, value in zip(node.output, results, strict=False):
+            if name:
+                element = inferred[name][1]
+                if value.data is not None:
+                    value = constant(value.data.astype(dtype_of(element), copy=False))
+                scope[name] = Typed(value, element)
+
+    def _expand(
+        self,
+        schema: defs.OpSchema,
+        node: onnx.NodeProto,
+        types: Mapping[str, onnx.TypeProto],
+        scope: Scope,
+        opset: int,
+    ) -> None:
+        """By the definition that ONNX gives in simpler operators."""
+        if schema.has_context_dependent_function:
+            described = [
+                types.get(name, onnx.TypeProto()).SerializeToString() for name in node.input
+            ]
+            body = onnx.FunctionProto.FromString(
+                schema.get_context_dependent_function(node.SerializeToString(), described)
+            )
+        elif schema.has_function:
+            body = schema.function_body
+        else:
+            raise Unsupported(NO_CONVERTER)
+        local = {
+            own: scope[name] for own, name in zip(body.input, node.input, strict=False) if name
+        }
+        attributes = {name: a.default_value for name, a in schema.attributes.items()}
+        attributes |= {attribute.name: attribute for attribute in node.attribute}
+        opset = next((entry.version for entry in body.opset_import if not entry.domain), opset)
+        for inner in body.node:
+            try:
+                self._convert(_bound(inner, attributes, local), local, opset)
+            except Unsupported as error:
+                raise Unsupported(f"it needs {inner.op_type}: {error}") from None
+        scope |= {n: local[own] for n, own in zip(node.output, body.output, strict=False) if n}
+
+
+def _bound(
+    node: onnx.NodeProto, attributes: Mapping[str, onnx.AttributeProto], scope: Scope
+) -> onnx.NodeProto:
+    """A node of a function's body, with the caller's attributes and without its absent inputs."""
+    bound = helper.make_node(node.op_type, [n * (n in scope) for n in node.input], node.output)
+    for attribute in node.attribute:
+        actual = attributes[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+        if actual.type:
+            bound.attribute.append(actual)
+            bound.attribute[-1].name = attribute.name
+    return bound
+
+
+def _attribute(attribute: onnx.AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _infer(
+    schema: defs.OpSchema,
+    node: onnx.NodeProto,
+    types: dict[str, onnx.TypeProto],
+    given: Scope,
+    opset: int,
+) -> dict[str, tuple[Dims | None, int]]:
+    data = {
+        name: numpy_helper.from_array(typed.value.data, name)
+        for name, typed in given.items()
+        if typed.value.data is not None and typed.value.size <= _LARGEST_SETTING
+    }
+    inferred = shape_inference.infer_node_outputs(
+        schema, node, types, data, opset_imports=[helper.make_opsetid("", opset)]
+    )
+    first = next(iter(given.values()))
+    found: dict[str, tuple[Dims | None, int]] = {}
+    for name in filter(None, node.output):
+        tensor = inferred.get(name, onnx.TypeProto()).tensor_type
+        known = tensor.HasField("shape") and all(d.HasField("dim_value") for d in tensor.shape.dim)
+        shape = tuple(d.dim_value for d in tensor.shape.dim) if known else None
+        # Operators that are defined by a body infer nothing on their own.
+        is_boolean = node.op_type.endswith("OrEqual")
+        found[name] = (
+            shape,
+            tensor.elem_type or (onnx.TensorProto.BOOL if is_boolean else first.element),
+        )
+    return found
+
+
+def _constant_outputs(node: onnx.NodeProto, given: Scope, opset: int) -> dict[str, Array] | None:
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    if node.op_type in _SHAPE_ONLY:
+        value = given[node.input[0]].value
+        start, end = (attributes[k].i if k in attributes else None for k in ("start", "end"))
+        measure = value.size if node.op_type == "Size" else value.shape[start:end]
+        return {node.output[0]: np.array(measure, np.int64)}
+    if node.op_type == "Constant" and "value" in attributes:
+        return {node.output[0]: numpy_helper.to_array(attributes["value"].t)}
+    data = {name: t.value.data for name, t in given.items() if t.value.data is not None}
+    if len(data) < len(given):
+        return None
+    if node.op_type == "Identity":
+        return {node.output[0]: data[node.input[0]]}
+    names = list(filter(None, node.output))
+    tensors = [numpy_helper.from_array(array, name) for name, array in data.items()]
+    outputs = list(map(helper.make_empty_tensor_value_info, names))
+    opsets = [helper.make_opsetid("", defs.get_schema(node.op_type, opset).since_version)]
+    opsets[0].version = max(opsets[0].version, min(opset, 7))
+    model = helper.make_model(
+        helper.make_graph([node], "constant", [], outputs, tensors),
+        opset_imports=opsets,
+        ir_version=max(helper.find_min_ir_version_for(opsets), 4),
+    )
+    try:
+        arrays: Any = run_onnx(model, {})
+    except Exception:
+        # onnxruntime lags behind ONNX's opsets and element types.
+        from onnx.reference import ReferenceEvaluator
+
+        arrays = ReferenceEvaluator(model).run(None, {})
+    return dict(zip(names, map(np.asarray, arrays), strict=True))

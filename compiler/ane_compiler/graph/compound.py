@@ -1,0 +1,209 @@
+"""Operations that every importer needs, spelled in those of the graph."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+
+from ane_arch.modes import Format
+from ane_arch.sizes import ceil_div
+from ane_compiler.graph import ops
+from ane_compiler.graph.composer import Composer, Unsupported, as_float, constant, replaced
+from ane_compiler.graph.core import Dims, Value
+from ane_compiler.graph.ops import Array, Slide
+from ane_compiler.layers import as_plane
+
+_ROW = 4096
+
+
+def reduce(
+    c: Composer, kind: ops.ReduceKind, x: Value, axes: Sequence[int], scale: float = 1.0
+) -> Value:
+    """The reduced axes stay, with length 1."""
+    axes = sorted({axis % x.rank for axis in axes if x.shape[axis] > 1})
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    if not axes:
+        return c.mul(x, scale)
+    count = x.size // math.prod(shape)
+    if as_plane(count):
+        return c.emit(ops.Reduce(kind, tuple(axes), scale), [x], shape)
+    # No task has a plane of this many elements.
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    rows = c.reshape(c.transpose(x, kept + axes), (x.size // count, count))
+    cut = (count - 1) // _ROW * _ROW
+    a, b = (
+        reduce(c, kind, c.take(rows, 1, r), [1], scale) for r in (range(cut), range(cut, count))
+    )
+    return c.reshape(c.binary("add" if kind == "sum" else kind, a, b), shape)
+
+
+def mean(c: Composer, x: Value, axes: Sequence[int]) -> Value:
+    return reduce(c, "sum", x, axes, 1 / max(math.prod(x.shape[axis] for axis in axes), 1))
+
+
+def softmax(c: Composer, x: Value, axis: int) -> Value:
+    powers = c.exp(c.sub(x, reduce(c, "max", x, [axis])))
+    return c.div(powers, reduce(c, "sum", powers, [axis]))
+
+
+def log_sum_exp(c: Composer, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The maximum, and what the logarithm of the sum adds to it."""
+    peak = reduce(c, "max", x, axes)
+    return peak, c.log(reduce(c, "sum", c.exp(c.sub(x, peak)), axes))
+
+
+def inverse_rms(c: Composer, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    return c.function("rsqrt", c.add(mean(c, c.mul(x, x), axes), epsilon))
+
+
+def standardise(
+    c: Composer, x: Value, axes: Sequence[int], epsilon: float
+) -> tuple[Value, Value, Value]:
+    """The result, the mean and the inverse of the deviation."""
+    centre = mean(c, x, axes)
+    centred = c.sub(x, centre)
+    inverse = inverse_rms(c, centred, axes, epsilon)
+    return c.mul(centred, inverse), centre, inverse
+
+
+def matmul(c: Composer, a: Value, b: Value) -> Value:
+    """As NumPy's."""
+    if a.rank == 1:
+        y = matmul(c, c.with_rank(a, 2), b)
+        return c.reshape(y, replaced(y.shape, y.rank - min(b.rank, 2)))
+    if b.rank == 1:
+        return c.reshape(matmul(c, a, c.reshape(b, (*b.shape, 1))), a.shape[:-1])
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*stack, a.shape[-2], b.shape[-1])
+    if b.data is not None and math.prod(b.shape[:-2]) == 1:
+        return c.reshape(c.linear(a, b.data.reshape(b.shape[-2:]).T, -1), shape)
+    if a.data is not None and math.prod(a.shape[:-2]) == 1:
+        return c.reshape(c.linear(b, a.data.reshape(a.shape[-2:]), -2), shape)
+    a, b = (c.broadcast(x, stack + x.shape[-2:]) for x in (a, b))
+    return c.emit(ops.MatMul(), [a, b], shape)
+
+
+def _planar(slides: Sequence[Slide]) -> tuple[Slide, Slide]:
+    if len(slides) > 2:
+        raise Unsupported("the window has more than two axes")
+    return (slides[0] if len(slides) == 2 else Slide()), slides[-1]
+
+
+def conv(
+    c: Composer, x: Value, weights: Value, slides: Sequence[Slide], groups: int, shape: Dims
+) -> Value:
+    if x.shape[1] != weights.shape[1] * groups or shape[1] % groups:
+        raise Unsupported(f"weights {weights.shape} in {groups} groups do not fit input {x.shape}")
+    if weights.data is None or len(slides) > 2:
+        return _conv_by_matmul(c, x, weights, slides, groups, shape)
+    down, across = _planar(slides)
+    kernel = as_float(weights.data).reshape(*weights.shape[:2], down.size, across.size)
+    return c.emit(ops.Conv(weights=kernel, slides=(down, across), groups=groups), [x], shape)
+
+
+def _taps(c: Composer, x: Value, slides: Sequence[Slide], shape: Dims) -> list[Value]:
+    """For each tap, the inputs behind all outputs."""
+    sizes = zip(slides, x.shape[2:], shape[2:], strict=True)
+    after = [slide.span(outputs) - slide.pad - size for slide, size, outputs in sizes]
+    taps = [c.pad(x, [0, 0, *(slide.pad for slide in slides)], [0, 0, *after])]
+    for axis, slide in enumerate(slides, 2):
+        starts = range(0, slide.reach, slide.dilation)
+        steps = [range(start, slide.span(shape[axis]), slide.stride) for start in starts]
+        taps = [c.take(tap, axis, step[: shape[axis]]) for tap, step in product(taps, steps)]
+    return taps
+
+
+def _conv_by_matmul(
+    c: Composer, x: Value, weights: Value, slides: Sequence[Slide], groups: int, shape: Dims
+) -> Value:
+    pixels, terms = math.prod(shape[2:]), math.prod(weights.shape[1:])
+    taps = [c.reshape(tap, (*x.shape[:2], 1, *shape[2:])) for tap in _taps(c, x, slides, shape)]
+    columns = c.reshape(c.concat(taps, 2), (shape[0], groups, terms, pixels))
+    rows = c.reshape(weights, (groups, shape[1] // groups, terms))
+    return c.reshape(matmul(c, rows, columns), shape)
+
+
+def conv_transpose(
+    c: Composer, x: Value, weights: Array, slides: Sequence[Slide], groups: int, shape: Dims
+) -> Value:
+    """`weights` start with the input channel, and each `pad` crops the result.
+
+    Output q * stride + r takes the taps that fall on phase r, as a plain convolution over q.
+    """
+    if x.shape[1] != len(weights) or len(weights) % groups:
+        raise Unsupported(f"weights {weights.shape} in {groups} groups do not fit input {x.shape}")
+    down, across = _planar(slides)
+    by_group = as_float(weights).reshape(groups, -1, weights.shape[1], down.size, across.size)
+    kernels = by_group.swapaxes(1, 2).reshape(shape[1], -1, down.size, across.size)
+    kernels = np.pad(kernels, ((0, 0), (0, 0), (0, 1), (0, 1)))
+    (rows, top), (columns, left) = _phase_taps(down), _phase_taps(across)
+    phased = kernels[:, :, rows[:, None, :, None], columns[None, :, None, :]]
+    op = ops.Conv(
+        weights=np.moveaxis(phased, 1, 3).reshape(-1, phased.shape[1], *phased.shape[4:]),
+        slides=(Slide(rows.shape[1], pad=top), Slide(columns.shape[1], pad=left)),
+        groups=groups,
+        phases=(down.stride, across.stride),
+    )
+    return c.emit(op, [x], shape)
+
+
+def _phase_taps(slide: Slide) -> tuple[Array, int]:
+    """For each phase and position, the tap to use, or `size` for none; and the padding."""
+    pad = max(ceil_div(slide.reach - slide.stride - slide.pad, slide.stride), 0)
+    size = max(pad + (slide.stride - 1 + slide.pad) // slide.stride + 1, 1)
+    phase, position = np.indices((slide.stride, size))
+    tap, rest = np.divmod(phase + slide.pad - (position - pad) * slide.stride, slide.dilation)
+    return np.where((rest == 0) & (tap >= 0) & (tap < slide.size), tap, slide.size), pad
+
+
+def pool(
+    c: Composer, kind: ops.ReduceKind, x: Value, slides: Sequence[Slide], shape: Dims, scale: float
+) -> Value:
+    assert kind != "min"
+    if all(s == Slide(n, s.stride) for s, n in zip(slides, x.shape[2:], strict=True)):
+        if math.prod(shape[2:]) == 1:
+            return reduce(c, kind, x, range(2, x.rank), scale)
+    if len(slides) <= 2:
+        return c.emit(ops.Pool(kind=kind, slides=_planar(slides), scale=scale), [x], shape)
+    # Pool the planes, then along the first axis.
+    planes = c.reshape(x, (x.shape[0], x.shape[1] * x.shape[2], *x.shape[3:]))
+    pooled = pool(c, kind, planes, slides[1:], planes.shape[:2] + shape[3:], scale)
+    pixels = math.prod(shape[3:])
+    columns = c.reshape(pooled, (*x.shape[:3], pixels))
+    return c.reshape(pool(c, kind, columns, [slides[0], Slide()], (*shape[:3], pixels), 1), shape)
+
+
+def average_pool(
+    c: Composer, x: Value, slides: Sequence[Slide], shape: Dims, counted: Sequence[range]
+) -> Value:
+    """`counted` holds, for each axis, the input positions that count towards a window's size."""
+    counts = np.ones(())
+    for slide, outputs, inside in zip(slides, shape[2:], counted, strict=True):
+        starts = np.arange(outputs) * slide.stride - slide.pad
+        at = np.add.outer(starts, np.arange(slide.size) * slide.dilation)
+        counts = np.multiply.outer(counts, ((at >= inside.start) & (at < inside.stop)).sum(axis=1))
+    most = max(float(counts.max()), 1)
+    return c.mul(pool(c, "sum", x, slides, shape, 1 / most), constant(most / counts.clip(1)))
+
+
+def resample(c: Composer, x: Value, axis: int, matrix: Array) -> Value:
+    """Apply an interpolation matrix along one axis; by moving elements, where that is enough."""
+    outputs, inputs = matrix.shape
+    nearest = matrix.argmax(axis=1)
+    if not np.array_equal(matrix, nearest[:, None] == np.arange(inputs)):
+        return c.linear(x, matrix, axis)
+    times = outputs // inputs
+    if not np.array_equal(nearest, np.arange(inputs).repeat(times)):
+        return c.take(x, axis, nearest.tolist())
+    spread = c.reshape(x, replaced(x.shape, axis, inputs, 1))
+    repeated = c.broadcast(spread, replaced(x.shape, axis, inputs, times))
+    return c.reshape(repeated, replaced(x.shape, axis, outputs))
+
+
+def quantise(c: Composer, x: Value, scale: Value, zero: Value, format: Format) -> Value:
+    return c.emit(ops.Round(), [c.add(c.div(x, scale), zero)], x.shape, format)
+
+
+def dequantise(c: Composer, x: Value, scale: Value, zero: Value) -> Value:
+    return c.mul(c.sub(x, zero), scale)

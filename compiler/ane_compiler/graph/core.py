@@ -1,0 +1,94 @@
+"""Values, nodes and the graph."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ane_arch.modes import Format
+from ane_compiler.graph.ops import Array, Op
+
+Dims = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor that is written once. With `data`, it is a constant."""
+
+    shape: Dims
+    format: Format = Format.FP16
+    data: Array | None = field(default=None, repr=False)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def scalar(self) -> float | None:
+        """The value of a constant with one element."""
+        return float(self.data.item()) if self.data is not None and self.size == 1 else None
+
+
+class Origin(NamedTuple):
+    """A node of the user's model."""
+
+    name: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class Node:
+    op: Op
+    inputs: tuple[Value, ...]
+    output: Value
+    origins: tuple[Origin, ...]
+
+    def absorbing(self, later: "Node", op: Op, inputs: Iterable[Value] | None = None) -> "Node":
+        """One node that does the work of this one and of a `later` one."""
+        origins = tuple(dict.fromkeys(self.origins + later.origins))
+        return Node(op, self.inputs if inputs is None else tuple(inputs), later.output, origins)
+
+
+class Terminal(NamedTuple):
+    """An input or an output, with the element type that the model gives it."""
+
+    value: Value
+    dtype: str
+
+
+class Lookup(NamedTuple):
+    """Rows of a table, chosen by an input. The host fetches them."""
+
+    indices: str
+    table: Array
+    rows: Value
+    origin: Origin
+
+
+@dataclass
+class Graph:
+    inputs: dict[str, Terminal] = field(default_factory=dict)
+    outputs: dict[str, Terminal] = field(default_factory=dict)
+    lookups: list[Lookup] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    """Each after those that it reads."""
+
+    def uses(self) -> Counter[Value]:
+        """How many nodes and outputs read each value."""
+        read = Counter(value for node in self.nodes for value in set(node.inputs))
+        return read + Counter(output.value for output in self.outputs.values())
+
+    def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
+        """Only what the outputs need is kept."""
+        needed, kept = {output.value for output in self.outputs.values()}, []
+        for node in reversed(list(nodes)):
+            if node.output in needed:
+                needed.update(node.inputs)
+                kept.append(node)
+        lookups = [lookup for lookup in self.lookups if lookup.rows in needed]
+        return replace(self, nodes=kept[::-1], lookups=lookups)

@@ -1,0 +1,1 @@
+"""From the fused graph to steps of one task each, and the places of their tensors."""

@@ -1,0 +1,79 @@
+"""The table behind each activation. Sigmoid, tanh and GELU are Apple's; other knots are `ours`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ane_arch.table import SEGMENTS, Negative, Table, TableMode
+from ane_compiler import tables
+from ane_compiler.graph import ops
+from ane_compiler.layers import Nonlinearity
+
+_LINES_ONLY = 64
+"""At this resolution, every input but zero falls on one of the two lines."""
+_INF = math.inf
+
+
+def _sampled(
+    function: Callable[[float], float],
+    mode: TableMode,
+    resolution: int,
+    start: float = 0.0,
+    **rest: Any,
+) -> Table:
+    knots = [function(start + n / 2**resolution) for n in range(SEGMENTS + 1)]
+    return Table.build(knots, mode=mode, resolution=resolution, **rest)
+
+
+_ODD: dict[str, Any] = {"absolute": True, "negative": Negative.NEGATE}
+# A negative input gives zero (`silicon`; sbryngelson/ane-guide).
+_POSITIVE: dict[str, Any] = {"absolute": True, "negative": Negative.ZERO, "limits": (0, _INF)}
+
+_TABLES: dict[str, Nonlinearity] = {
+    "relu": "relu",
+    "sigmoid": tables.SIGMOID,
+    "tanh": tables.TANH,
+    "gelu": tables.GELU,
+    "erf": _sampled(math.erf, TableMode.FROM_ZERO, 3, limits=(0, 4), outputs=(0, 1), **_ODD),
+    "sine": _sampled(lambda x: math.sin(math.tau * x), TableMode.FROM_ZERO, 5, **_ODD),
+    "exp2": _sampled(math.exp2, TableMode.EXP2, 5, limits=(-25, 16), outputs=(0, _INF)),
+    "log2": _sampled(math.log2, TableMode.LOG2, 6, 0.5, outputs=(-_INF, _INF), **_POSITIVE),
+    "sqrt": _sampled(math.sqrt, TableMode.SQRT, 4, outputs=(0, _INF), **_POSITIVE),
+    "rsqrt": _sampled(
+        lambda x: max(x, 0.5) ** -0.5, TableMode.RSQRT, 4, outputs=(_INF, 0), **_POSITIVE
+    ),
+    "reciprocal": _sampled(
+        lambda x: 1 / x, TableMode.RECIPROCAL, 6, 0.5, limits=(0, _INF), outputs=(_INF, 0), **_ODD
+    ),
+    "step": _sampled(
+        lambda _: 1, TableMode.CENTRED, 0, limits=(0, _INF), outputs=(0, 1), high_line=(0, 1)
+    ),
+    "trunc": _sampled(lambda _: 0, TableMode.INTEGER, 0),
+    "fraction": _sampled(lambda _: 0, TableMode.FRACTION, 0, outputs=(0, 0)),
+}
+
+
+def nonlinearity(activation: ops.Activation | None) -> Nonlinearity:
+    if not isinstance(activation, ops.Ramp):
+        return activation and _TABLES[activation.name]
+    ramp = activation
+
+    def reached_at(output: float) -> float:
+        rise = output - ramp.intercept
+        slope = ramp.left_slope if rise < 0 else ramp.right_slope
+        return output if math.isinf(output) else rise / slope
+
+    # An infinite input is clamped too, so an open end gives the line's own limit.
+    lowest = max(ramp.lowest, -_INF * ramp.left_slope) if ramp.left_slope else ramp.intercept
+    with np.errstate(over="ignore"):
+        return Table.build(
+            [ramp.intercept] * (SEGMENTS + 1),
+            mode=TableMode.CENTRED,
+            resolution=_LINES_ONLY,
+            limits=(reached_at(ramp.lowest), reached_at(ramp.highest)),
+            outputs=(lowest, ramp.highest),
+            low_line=(ramp.left_slope, ramp.intercept),
+            high_line=(ramp.right_slope, ramp.intercept),
+        )

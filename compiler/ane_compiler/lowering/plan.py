@@ -1,0 +1,115 @@
+"""Gives each buffer a place: in L2 while there is room, and otherwise in DRAM scratch."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ane_arch.config import L2_BANK_BYTES
+from ane_arch.program import SCRATCH_BAR
+from ane_arch.sizes import LINE, round_up
+from ane_compiler.lowering.steps import Step
+from ane_compiler.lowering.views import Buffer, View
+from ane_compiler.lowering.windows import least_staging
+
+_SCRATCH_LIMIT = 1 << 40
+_RESERVED_SHARE = 32
+"""At least this fraction of L2 is always left for staging."""
+_WANTED_PIXELS = 256
+"""A result stays out of L2 if it would leave its sources smaller tiles than this."""
+
+
+class Place(NamedTuple):
+    bar: int | None
+    """None in L2."""
+    base: int
+
+
+@dataclass
+class Plan:
+    places: dict[Buffer, Place]
+    staging: list[range] = field(default_factory=list)
+    """For each step, free bytes of L2."""
+    scratch_bytes: int = 0
+
+
+class _Heap:
+    def __init__(self, size: int, alignment: int) -> None:
+        self.size, self.alignment = size, alignment
+        self.taken: dict[Buffer, range] = {}
+
+    def gaps(self) -> Iterator[range]:
+        start = 0
+        for block in sorted(self.taken.values(), key=lambda block: block.start):
+            yield range(start, block.start)
+            start = block.stop
+        yield range(start, self.size)
+
+    def widest_gap(self) -> range:
+        return max(self.gaps(), key=len)
+
+    def take(self, buffer: Buffer, limit: int) -> bool:
+        """The smallest gap that holds it, below `limit`."""
+        size = round_up(buffer.bytes, self.alignment)
+        fitting = [gap for gap in self.gaps() if gap.start + size <= min(gap.stop, limit)]
+        if fitting:
+            self.taken[buffer] = min(fitting, key=len)[:size]
+        return bool(fitting)
+
+
+def units(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+    """Steps that run together: one, or the two of a chain."""
+    first = 0
+    while first < len(steps):
+        count = 1 + steps[first].chained
+        yield steps[first : first + count]
+        first += count
+
+
+def _reads(unit: Sequence[Step]) -> list[tuple[Step, View]]:
+    return [(step, view) for n, step in enumerate(unit) for view in step.sources[n:]]
+
+
+def plan(steps: Sequence[Step], ports: Mapping[Buffer, Place], l2_bytes: int) -> Plan:
+    """Constants are left without a place."""
+    together = list(units(steps))
+    last_use: dict[Buffer, int] = {}
+    for time, unit in enumerate(together):
+        for view in (*(view for _, view in _reads(unit)), *unit[0].kernels, unit[-1].result):
+            last_use[view.rooted().buffer] = time
+    dying = defaultdict(list)
+    for buffer, time in last_use.items():
+        dying[time].append(buffer)
+
+    # Each half of a chain stages in its own half of the free bytes.
+    least = max(
+        len(unit) * sum(least_staging(step.layer, view) for step, view in _reads(unit))
+        for unit in together
+    )
+    reserved = round_up(max(least, l2_bytes // _RESERVED_SHARE), 2 * L2_BANK_BYTES)
+    l2, scratch = _Heap(l2_bytes, L2_BANK_BYTES), _Heap(_SCRATCH_LIMIT, LINE)
+    found = Plan(dict(ports))
+    for time, unit in enumerate(together):
+        buffer = unit[-1].result.rooted().buffer
+        if buffer not in found.places:
+            wanted = sum(
+                min(least_staging(step.layer, view.distinct()) * _WANTED_PIXELS, 2 * view.size)
+                for step, view in _reads(unit)
+                if view.rooted().buffer not in l2.taken
+            )
+            wanted = min(wanted, len(l2.widest_gap()), l2_bytes // 2)
+            fits = not buffer.in_dram and l2.take(buffer, l2_bytes - reserved)
+            if fits and len(l2.widest_gap()) >= wanted:
+                found.places[buffer] = Place(None, l2.taken[buffer].start)
+            else:
+                l2.taken.pop(buffer, None)
+                scratch.take(buffer, _SCRATCH_LIMIT)
+                found.places[buffer] = Place(SCRATCH_BAR, scratch.taken[buffer].start)
+                found.scratch_bytes = max(found.scratch_bytes, scratch.taken[buffer].stop)
+        free = l2.widest_gap()
+        half = len(free) // (2 * L2_BANK_BYTES) * L2_BANK_BYTES
+        found.staging += [free] if len(unit) == 1 else [free[:half], free[half:]]
+        for dead in dying[time]:
+            l2.taken.pop(dead, None)
+            scratch.taken.pop(dead, None)
+    return found

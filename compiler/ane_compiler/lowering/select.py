@@ -1,0 +1,157 @@
+"""Chooses the steps for each node of a fused graph."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ane_compiler import layers
+from ane_compiler.graph import ops
+from ane_compiler.graph.composer import as_float
+from ane_compiler.graph.core import Graph, Node, Value
+from ane_compiler.lowering import products, windows
+from ane_compiler.lowering.activations import nonlinearity
+from ane_compiler.lowering.steps import Step, Steps, leading_order
+from ane_compiler.lowering.views import View
+
+_SHORT_REVERSAL = 8
+
+
+class Selector:
+    def __init__(self, graph: Graph, l2_bytes: int, chains: bool) -> None:
+        self.steps = Steps(l2_bytes)
+        self.views: dict[Value, View] = {}
+        self._uses, self._chains = graph.uses(), chains
+        self._chainable: Value | None = None
+
+    def view(self, value: Value, order: Sequence[int] | None = None) -> View:
+        if value.data is None:
+            return self.views[value]
+        return self.steps.constant(as_float(value.data), order)
+
+    def lower(self, node: Node) -> None:
+        done = len(self.steps.steps)
+        self.views[node.output] = view = self._lower(node)
+        if len(self.steps.steps) > done:
+            last = self.steps.steps[-1]
+            alone = isinstance(node.op, ops.Summing) and self._uses[node.output] == 1
+            whole = last.result.buffer is view.buffer and last.result.is_whole and view.is_whole
+            self._chainable = node.output if self._chains and alone and whole else None
+
+    def _lower(self, node: Node) -> View:
+        steps, output = self.steps, node.output
+        if isinstance(node.op, ops.Planar):
+            return self._planar(node, node.op)
+        x, *others = map(self.view, node.inputs)
+        match op := node.op:
+            case ops.Conv() | ops.Pool():
+                return windows.window(steps, op, x, output.shape)
+            case ops.Linear():
+                return products.linear(steps, op, x)
+            case ops.MatMul():
+                return products.matmul(steps, op, x, *others)
+            case ops.Pointwise():
+                steps.halves(op.scale, "constant")
+                x = x if x.distinct() == x else steps.arranged(x)
+                return steps.apply(layers.Pointwise(nonlinearity(op.activation), op.scale), [x])
+            case ops.Reshape():
+                return steps.reshaped(x, output.shape)
+            case ops.Broadcast():
+                return x.broadcast(output.shape)
+            case ops.Transpose(order):
+                return x.transpose(order)
+            case ops.Pad(before, fill):
+                return steps.padded(x, before, output.shape, fill)
+            case ops.Take(axis, indices):
+                parts = [part for run in _runs(indices) for part in self._take(x, axis, *run)]
+                return parts[0] if len(parts) == 1 else self._concat(parts, axis, output)
+            case ops.Concat(axis):
+                return self._concat([x, *others], axis, output)
+        raise AssertionError(f"{op} is not fused")
+
+    def _concat(self, parts: Sequence[View], axis: int, output: Value) -> View:
+        largest = max(parts, key=lambda part: part.distinct().size * (part.buffer.data is None))
+        innermost = largest.order[-1]
+        # Keep the axis along which the largest part has no gaps, unless the last one is as good.
+        order = largest.order if largest.steps[-1] > 1 else range(output.rank)
+        if largest.shape[-1] == 1 and largest.size > 1 and axis == output.rank - 1:
+            order = [*(n for n in range(output.rank) if n != innermost), innermost]
+        joined, start = self.steps.new(output.shape, order, output.format), 0
+        for part in parts:
+            self.steps.place(part, joined.take(axis, range(start, start + part.shape[axis])))
+            start += part.shape[axis]
+        return joined
+
+    def _take(self, x: View, axis: int, start: int, count: int, step: int) -> list[View]:
+        """Strides cannot be negative. A long reversal turns blocks round, then their contents."""
+        if step >= 0:
+            return [x.split(axis, start, (count, step))]
+        if count <= _SHORT_REVERSAL:
+            return [x.split(axis, start + n * step, (1, 1)) for n in range(count)]
+        size = math.isqrt(count)
+        blocks, rest = divmod(count, size)
+        lowest = start + (blocks * size - 1) * step
+        turned = x.split(axis, lowest, (blocks, -step * size), (size, -step))
+        for along in (axis, axis + 1):
+            source, turned = turned, self.steps.new(turned.shape, format=x.buffer.format)
+            for n, mirror in enumerate(reversed(range(source.shape[along]))):
+                self.steps.copy(source.split(along, n, (1, 1)), turned.split(along, mirror, (1, 1)))
+        shape = (*x.shape[:axis], blocks * size, *x.shape[axis + 1 :])
+        return [self.steps.reshaped(turned, shape), *self._take(x, axis, lowest + step, rest, step)]
+
+    def _planar(self, node: Node, op: ops.Planar) -> View:
+        steps, layer, format = self.steps, op.layer, node.output.format
+        for number in (layer.pre_scale, layer.scale, layer.bias, layer.epsilon):
+            if number not in (0, 1):
+                steps.halves(number, "constant")
+        shape = np.broadcast_shapes(*(value.shape for value in node.inputs))
+        order = leading_order([self.views[v] for v in node.inputs if v.data is None], shape)
+        sources = [self.view(value, order) for value in node.inputs]
+        if op.axes:
+            return steps.reduce(layer, sources, op.axes, format)
+        return self._chain(node, layer, sources) or steps.apply(layer, sources, format)
+
+    def _chain(self, node: Node, layer: layers.Elementwise, sources: list[View]) -> View | None:
+        """Stream the last step's result straight into the planar engine, if it can take it."""
+        if node.inputs.count(self._chainable) != 1:
+            return None
+        if node.inputs[0] is not self._chainable:
+            if layer.negate_second or layer.pre_scale != 1:
+                return None
+            sources = sources[::-1]
+        first, producer = sources[0], self.steps.steps[-1]
+        if not isinstance(producer.layer, layers.Convolution | layers.Product):
+            return None
+        if isinstance(producer.layer, layers.Convolution):
+            depthwise = producer.layer.groups == producer.result.shape[1]
+            if producer.layer.phases != (1, 1) or not (producer.layer.groups == 1 or depthwise):
+                return None
+        staged = windows.least_staging(producer.layer, producer.sources[0])
+        if 4 * max(staged, 2 * producer.result.shape[1]) > self.steps.l2_bytes:
+            return None
+        if first.shape != node.output.shape or any(s.steps != first.steps for s in sources):
+            return None
+        result = self.steps.new(first.shape, first.order, node.output.format)
+        *parts, target = (
+            replace(producer.result, buffer=view.buffer, offset=view.offset)
+            for view in (*sources, result)
+        )
+        producer.chained = True
+        self.steps.steps.append(Step(layer, parts, target))
+        return result
+
+
+def _runs(indices: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    """The start, length and step of each stretch of evenly spaced indices."""
+    if isinstance(indices, range):
+        yield indices.start, len(indices), indices.step
+        return
+    first = 0
+    while first < len(indices):
+        end = min(first + 2, len(indices))
+        step = indices[end - 1] - indices[first]
+        while end < len(indices) and indices[end] - indices[end - 1] == step:
+            end += 1
+        yield indices[first], end - first, step
+        first = end

@@ -1,0 +1,192 @@
+"""Convolutions and pools of any geometry, as tasks that the register fields can describe."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ane_arch.modes import STEPS, PeOp
+from ane_arch.sizes import ceil_div, round_up
+from ane_arch.task import Task
+from ane_compiler.graph import ops
+from ane_compiler.graph.composer import replaced
+from ane_compiler.graph.core import Dims
+from ane_compiler.graph.ops import Slide
+from ane_compiler.layers import LARGEST, Convolution, Elementwise, Layer, Pointwise, Pooling
+from ane_compiler.lowering.activations import nonlinearity
+from ane_compiler.lowering.steps import Step, Steps
+from ane_compiler.lowering.views import View
+
+Windowed = Convolution | Pooling
+
+_REPEATED_WEIGHTS = 1 << 18
+"""Each group of a task has its own kernel, so a batch shares a task only up to this many."""
+
+
+def window(steps: Steps, op: ops.Conv | ops.Pool, x: View, shape: Dims) -> View:
+    x = steps.reshaped(x, (*x.shape[:2], *(1, *x.shape[2:])[-2:]))
+    height, width = (1, *shape[2:])[-2:]
+    phases = op.phases if isinstance(op, ops.Conv) else (1, 1)
+    outputs = (ceil_div(height, phases[0]), ceil_div(width, phases[1]))
+    x, layer = _legalise(steps, _layer(steps, op), x, op.slides, outputs)
+
+    whole = (*shape[:2], outputs[0] * phases[0], outputs[1] * phases[1])
+    if isinstance(layer, Convolution) and not set(phases) <= set(STEPS):
+        apart = steps.new((shape[0], len(layer.weights), *outputs))
+        emit(steps, layer, x, apart)
+        by_phase = steps.reshaped(apart, (*shape[:2], *phases, *outputs))
+        y = steps.reshaped(by_phase.transpose((0, 1, 4, 2, 5, 3)), whole)
+    else:
+        y = steps.new(whole)
+        emit(
+            steps, replace(layer, phases=phases) if isinstance(layer, Convolution) else layer, x, y
+        )
+    return steps.reshaped(y.take(2, range(height)).take(3, range(width)), shape)
+
+
+def convolution(steps: Steps, op: ops.Weighted) -> Convolution:
+    gain = 2.0**op.shift
+    weights = steps.halves(op.weights * gain if op.shift else op.weights, "weights")
+    return Convolution(
+        weights.reshape(*weights.shape, *(1,) * (4 - weights.ndim)),
+        None if op.bias is None else steps.halves(op.bias * gain, "bias"),
+        activation=nonlinearity(op.activation),
+        shift=op.shift,
+    )
+
+
+def _layer(steps: Steps, op: ops.Conv | ops.Pool) -> Windowed:
+    if isinstance(op, ops.Conv):
+        return replace(convolution(steps, op), groups=op.groups)
+    return Pooling(op.kind, activation=nonlinearity(op.activation), scale=op.scale)
+
+
+def _legalise(
+    steps: Steps, layer: Windowed, x: View, slides: tuple[Slide, Slide], outputs: tuple[int, int]
+) -> tuple[View, Windowed]:
+    """Rearrange the input until each axis has a size, a stride and a padding that a task can."""
+    fill = -math.inf if isinstance(layer, Pooling) and layer.kind == "max" else 0
+    legal, holes = [], False
+    for axis, slide, count in zip((2, 3), slides, outputs, strict=True):
+        slide = slide._replace(
+            stride=slide.stride if count > 1 else 1,
+            dilation=slide.dilation if slide.size > 1 else 1,
+        )
+        spreads = isinstance(layer, Convolution) and slide.dilation == 2
+        fits = slide.stride in STEPS and max(slide.reach, slide.pad) <= Task.kernel_width.limit
+        skips_rows = axis == 2 and slide.size == 1 and not slide.pad
+        if not fits or (slide.dilation > 1 and not spreads) or (skips_rows and slide.stride > 1):
+            x = _unfold(steps, x, axis, slide, count, fill)
+            slide = Slide()
+            if isinstance(layer, Convolution):
+                taps_inward = np.moveaxis(layer.weights, axis, 2)
+                folded = taps_inward.reshape(len(taps_inward), -1, taps_inward.shape[3])
+                layer = replace(layer, weights=np.expand_dims(folded, axis))
+        elif isinstance(layer, Convolution) and slide.dilation > 1:
+            spread = np.zeros(replaced(layer.weights.shape, axis, slide.reach), np.float16)
+            spread.swapaxes(0, axis)[:: slide.dilation] = layer.weights.swapaxes(0, axis)
+            layer, holes = replace(layer, weights=spread), True
+        holes |= bool(slide.reach % slide.stride)
+        legal.append(slide)
+    down, across = legal
+    layer = replace(layer, stride=(down.stride, across.stride), padding=(down.pad, across.pad))
+    if isinstance(layer, Pooling):
+        return steps.in_rows(x), replace(layer, size=(down.size, across.size))
+    # With few channels a core, a tap takes as long as its window's rows, whatever its weights.
+    return steps.in_rows(x), replace(layer, sparse=holes and len(layer.weights) > 16 * layer.groups)
+
+
+def _unfold(steps: Steps, x: View, axis: int, slide: Slide, count: int, fill: float) -> View:
+    """Give each tap along one axis a channel of its own. The reduction stays in one task."""
+    span = slide.span(count)
+    if slide.pad or span > x.shape[axis]:
+        size = max(span, slide.pad + x.shape[axis])
+        before = replaced((0,) * 4, axis, slide.pad)
+        x = steps.padded(x, before, replaced(x.shape, axis, size), fill)
+    taps = x.split(axis, 0, (slide.size, slide.dilation), (count, slide.stride))
+    taps = taps.transpose((0, 1, 3, 2, 4)) if axis == 3 else taps
+    return steps.reshaped(taps, (x.shape[0], x.shape[1] * slide.size, *taps.shape[3:]))
+
+
+def window_size(layer: Layer) -> tuple[int, int]:
+    if isinstance(layer, Convolution):
+        return layer.weights.shape[2], layer.weights.shape[3]
+    return layer.size if isinstance(layer, Pooling) else (1, 1)
+
+
+def least_staging(layer: Layer, source: View) -> int:
+    """Bytes of L2 behind one output pixel."""
+    strides = layer.stride if isinstance(layer, Windowed) else (1, 1)
+    return 2 * source.shape[1] * math.prod(map(round_up, window_size(layer), strides))
+
+
+def emit(steps: Steps, layer: Windowed, x: View, y: View) -> None:
+    """Slice a legal window's work until each part fits one task."""
+    groups = layer.groups if isinstance(layer, Convolution) else y.shape[1]
+    own_channels = groups == y.shape[1]
+    too_deep = x.shape[1] > LARGEST.channels or least_staging(layer, x) > steps.l2_bytes
+    too_many = y.shape[1] > LARGEST.channels or (groups > LARGEST.groups and not own_channels)
+    if groups > 1 and x.shape[1] // groups > Task.unicast_channels.limit:
+        too_many = True
+    if (too_deep and groups > 1) or too_many:
+        _split_outputs(steps, layer, x, y, groups)
+    elif too_deep:
+        _split_sum(steps, layer, x, y)
+    elif max(x.shape[2:] + y.shape[2:]) > LARGEST.width:
+        _split_plane(steps, layer, x, y)
+    else:
+        images = LARGEST.groups
+        if isinstance(layer, Convolution):
+            shares = groups == 1 or own_channels
+            images = min(max(_REPEATED_WEIGHTS // layer.weights.size, 1), images) if shares else 1
+        for first in range(0, x.shape[0], images):
+            batch = range(x.shape[0])[first : first + images]
+            steps.steps.append(Step(layer, [x.take(0, batch)], y.take(0, batch)))
+
+
+def _halves(count: int) -> tuple[range, range]:
+    return range(count // 2), range(count // 2, count)
+
+
+def _scaled(part: range, factor: int) -> range:
+    return range(part.start * factor, part.stop * factor)
+
+
+def _split_outputs(steps: Steps, layer: Windowed, x: View, y: View, groups: int) -> None:
+    units = groups if groups > 1 else y.shape[1]
+    for part in _halves(units):
+        piece = layer
+        if isinstance(layer, Convolution):
+            rows = _scaled(part, len(layer.weights) // units)
+            bias = None if layer.bias is None else layer.bias[rows]
+            piece = replace(layer, weights=layer.weights[rows], bias=bias)
+            piece = replace(piece, groups=len(part) if groups > 1 else 1)
+        source = x.take(1, _scaled(part, x.shape[1] // groups)) if groups > 1 else x
+        emit(steps, piece, source, y.take(1, _scaled(part, y.shape[1] // units)))
+
+
+def _split_sum(steps: Steps, layer: Windowed, x: View, y: View) -> None:
+    """The one case that rounds twice: a reduction that no task can hold."""
+    partials = []
+    for part in _halves(x.shape[1]):
+        piece = replace(layer, activation=None)
+        if isinstance(piece, Convolution):
+            bias = None if part.start else piece.bias
+            piece = replace(piece, weights=piece.weights[:, part], bias=bias)
+        partials.append(steps.new(y.shape))
+        emit(steps, piece, x.take(1, part), partials[-1])
+    is_max = isinstance(layer, Pooling) and layer.kind == "max"
+    total = steps.apply(Elementwise(PeOp.MAXIMUM if is_max else PeOp.ADD), partials)
+    steps.map(Pointwise(layer.activation), [total], y)
+
+
+def _split_plane(steps: Steps, layer: Windowed, x: View, y: View) -> None:
+    n = int(max(x.shape[3], y.shape[3]) > LARGEST.width)
+    axis, phases = 2 + n, layer.phases[n] if isinstance(layer, Convolution) else 1
+    slide = Slide(window_size(layer)[n], layer.stride[n], pad=layer.padding[n])
+    for part in filter(None, _halves(y.shape[axis] // phases)):
+        start = part.start * slide.stride - slide.pad
+        behind = range(max(start, 0), min(start + slide.span(len(part)), x.shape[axis]))
+        top, left = replaced(layer.padding, n, behind.start - start)
+        piece = replace(layer, padding=(top, left))
+        emit(steps, piece, x.take(axis, behind), y.take(axis, _scaled(part, phases)))

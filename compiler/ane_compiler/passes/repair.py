@@ -1,0 +1,150 @@
+"""Repairs for the engine's number range, from the FP32 peaks on calibration inputs. All `ours`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ane_compiler.graph import ops, reference
+from ane_compiler.graph.composer import constant
+from ane_compiler.graph.core import Graph, Node, Value
+from ane_compiler.graph.ops import Array
+
+MASK = -1e8
+"""A value at or below this stands for minus infinity."""
+_CLAMPED_MASK = -16384.0
+_FP16_LIMIT = float(np.finfo(np.float16).max)
+_SAFE_PEAK = 8192.0
+"""A quarter of the accumulator's range, which leaves room for other inputs and partial sums."""
+_AMPLE_PEAK = 256.0
+"""Small values are scaled no further than this, where the accumulator's grid no longer shows."""
+_FAINT_PEAK = 2.0**-8
+_SHIFTS = range(-15, 32)
+
+Peaks = dict[Value, float]
+
+
+def repair(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> tuple[Graph, list[str]]:
+    """On a folded graph. Gives a sentence for each change."""
+    notes: list[str] = []
+    graph = graph.with_nodes(_clamp_mask(node, notes) for node in graph.nodes)
+    peaks: Peaks = defaultdict(float)
+    computed = [node.output for node in graph.nodes]
+    for sample in samples if computed else ():
+        for value, array in reference.evaluate(graph, sample, computed).items():
+            peaks[value] = max(peaks[value], _peak(array))
+    graph = _rescale_regions(graph, peaks, notes)
+    return graph.with_nodes(_shift_sums(node, peaks, notes) for node in graph.nodes), notes
+
+
+def _peak(array: Array) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def _exponent(peak: float, target: float) -> int:
+    """The largest power of two that keeps `peak` within `target`."""
+    return math.floor(math.log2(target / peak))
+
+
+def _named(node: Node) -> str:
+    return f"{node.origins[0].kind} {node.origins[0].name!r}"
+
+
+def _clamp_mask(node: Node, notes: list[str]) -> Node:
+    if node.op not in (ops.Binary("add"), ops.Binary("mul")):
+        return node
+    x, data = node.inputs[0], node.inputs[1].data
+    if data is None or (lowest := float(data.min())) > MASK:
+        return node
+    notes.append(f"{_named(node)}: the mask {lowest:.3g} is clamped to {_CLAMPED_MASK:.0f}")
+    wide = data.astype(np.float32)
+    return replace(node, inputs=(x, constant(np.where(wide <= MASK, _CLAMPED_MASK, wide))))
+
+
+def _keeps_scale(node: Node) -> bool:
+    """Whether scaling all of its inputs scales its result alike."""
+    if any(value.data is not None for value in node.inputs):
+        return False
+    match node.op:
+        case ops.Pad(fill=fill):
+            return fill == 0
+        case ops.Binary(kind):
+            return kind != "mul"
+        case ops.Ramp(left, right) as ramp:
+            return ramp == ops.Ramp(left, right)
+        case ops.Function("relu" | "abs") | ops.Rearranging() | ops.Pool() | ops.Reduce():
+            return True
+    return False
+
+
+def _rescale_regions(graph: Graph, peaks: Peaks, notes: list[str]) -> Graph:
+    """Tensors that lie between layers with weights can take any scale: the weights undo it."""
+    parents: dict[Value, Value] = {}
+
+    def region(value: Value) -> Value:
+        while value in parents:
+            parents[value] = parents.get(parents[value], parents[value])
+            value = parents[value]
+        return value
+
+    for node in filter(_keeps_scale, graph.nodes):
+        for value in node.inputs:
+            if region(value) is not region(node.output):
+                parents[region(value)] = region(node.output)
+    fixed = [terminal.value for terminal in (*graph.inputs.values(), *graph.outputs.values())]
+    fixed += [lookup.rows for lookup in graph.lookups]
+    highest: Peaks = defaultdict(float)
+    for node in graph.nodes:
+        highest[region(node.output)] = max(highest[region(node.output)], peaks[node.output])
+        if not isinstance(node.op, ops.Weighted) and not _keeps_scale(node):
+            fixed += [*node.inputs, node.output]
+    for value in fixed:
+        highest.pop(region(value), None)
+    exponents = {
+        root: _exponent(peak, _SAFE_PEAK if peak > 1 else 1)
+        for root, peak in highest.items()
+        if peak > _FP16_LIMIT / 2 or 0 < peak < _FAINT_PEAK
+    }
+
+    nodes = []
+    for node in graph.nodes:
+        before, after = (exponents.get(region(v), 0) for v in (node.inputs[0], node.output))
+        peaks[node.output] *= 2.0**after
+        if isinstance(op := node.op, ops.Weighted) and (before or after):
+            bias = None if op.bias is None else op.bias * 2.0**after
+            node = replace(
+                node, op=replace(op, weights=op.weights * 2.0 ** (after - before), bias=bias)
+            )
+            changes = [f"its result is stored times 2^{after}"] * bool(after)
+            changes += [f"its weights undo its input's 2^{before}"] * bool(before)
+            notes.append(f"{_named(node)}: {', and '.join(changes)}")
+        nodes.append(node)
+    return graph.with_nodes(nodes)
+
+
+def _shift_sums(node: Node, peaks: Peaks, notes: list[str]) -> Node:
+    op, peak = node.op, peaks[node.output]
+    if not isinstance(op, ops.Summing) or not peak:
+        return node
+    if isinstance(op, ops.Weighted):
+        terms = op.weights[0].size
+        largest = max(_peak(op.weights), 0 if op.bias is None else _peak(op.bias))
+    else:
+        terms = node.inputs[0].shape[-1]
+        largest = max(peaks[v] if v.data is None else _peak(v.data) for v in node.inputs)
+    room = _exponent(largest, _FP16_LIMIT) if largest else 0
+    if peak > 2 * _SAFE_PEAK:
+        shift, purpose = min(_exponent(peak, _SAFE_PEAK), room), "stay within the accumulator"
+    elif room < 0:
+        shift, purpose = room, "keep the weights within FP16"
+    elif peak < math.sqrt(terms) / 2:
+        # The grid's error, about 2^-16 a term, then nears that of FP16 on a typical result.
+        shift, purpose = max(min(_exponent(peak, _AMPLE_PEAK), room - 1), 0), "keep small products"
+    else:
+        return node
+    shift = min(max(shift, _SHIFTS[0]), _SHIFTS[-1])
+    if shift:
+        notes.append(f"{_named(node)}: sums are formed times 2^{shift}, to {purpose}")
+    return replace(node, op=replace(op, shift=shift))

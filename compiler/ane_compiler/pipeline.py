@@ -1,0 +1,84 @@
+"""The compiler from end to end."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ane_arch import anez
+from ane_arch.config import Config
+from ane_arch.errors import InputError
+from ane_compiler.assemble import Assembly, assemble
+from ane_compiler.graph.core import Graph
+from ane_compiler.graph.ops import Array
+from ane_compiler.passes.fold import fold
+from ane_compiler.passes.fuse import fuse
+from ane_compiler.passes.repair import repair
+from ane_compiler.source import Source
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A graph that is folded, and can still be run in FP32."""
+
+    graph: Graph
+    repairs: tuple[str, ...] = ()
+
+    def repaired(self, calibration: Sequence[Mapping[str, ArrayLike]]) -> "Prepared":
+        """Each entry holds one sample of every input, or several, stacked on the first axis."""
+        samples = [sample for entry in calibration for sample in _samples(self.graph, entry)]
+        if not samples:
+            raise InputError("calibration needs at least one sample")
+        graph, notes = repair(self.graph, samples)
+        return Prepared(graph, tuple(notes))
+
+    def assemble(self, config: Config, *, chains: bool = True) -> Assembly:
+        assembly = assemble(fuse(self.graph), config, chains=chains)
+        return replace(assembly, model=replace(assembly.model, repairs=self.repairs))
+
+
+def prepare(
+    source: Source, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, ArrayLike]
+) -> Prepared:
+    """`constants` fixes inputs for good; `shapes` need only name inputs with open lengths."""
+    fixed = {}
+    for name, given in constants.items():
+        declared = source.find(name)
+        variable = anez.Variable(name, declared.resolve(np.shape(given)), declared.dtype, None)
+        fixed[name] = variable.convert(given).astype(declared.dtype)
+    for name in shapes:
+        source.find(name)
+    varying = [declared for declared in source.inputs if declared.name not in fixed]
+    if settings := [str(declared) for declared in varying if declared.is_setting]:
+        raise InputError(
+            f"input {', '.join(settings)} decides a shape or an axis, so its value is needed "
+            "to compile; give it with --constant"
+        )
+    resolved = {declared.name: declared.resolve(shapes.get(declared.name)) for declared in varying}
+    with np.errstate(all="ignore"):
+        return Prepared(fold(source.graph(resolved, fixed)))
+
+
+def _samples(graph: Graph, entry: Mapping[str, ArrayLike]) -> list[dict[str, Array]]:
+    stacks = {}
+    for name, (value, dtype) in graph.inputs.items():
+        if name not in entry:
+            raise InputError(f"the calibration data lacks input {name!r}")
+        array, variable = np.asarray(entry[name]), anez.Variable(name, value.shape, dtype, None)
+        count = array.size // value.size if value.size else 1
+        is_stack = count > 1 and not len(array) % count
+        if value.size and array.size < value.size and not value.size % max(array.size, 1):
+            # Fewer samples than a batch: repeating them changes no peak.
+            sample = math.prod(value.shape[1:])
+            if array.size and not array.size % sample:
+                array = np.resize(array, value.shape)
+        stacks[name] = list(map(variable.convert, np.split(array, count) if is_stack else [array]))
+    if len({len(stack) for stack in stacks.values()}) > 1:
+        raise InputError("the calibration inputs hold different numbers of samples")
+    samples = [dict(zip(stacks, row, strict=True)) for row in zip(*stacks.values(), strict=True)]
+    for sample in samples:
+        for indices, table, _, origin in graph.lookups:
+            anez.Lookup(origin.name, indices, 0, table).rows(sample[indices])
+    return samples

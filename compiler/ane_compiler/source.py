@@ -1,0 +1,82 @@
+"""What an importer gives: a model's declared inputs, and its graph once their shapes are known."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from ane_arch.errors import InputError
+from ane_compiler.graph.core import Dims, Graph, Origin
+from ane_compiler.graph.ops import Array
+
+
+@dataclass(frozen=True)
+class Declared:
+    name: str
+    shape: tuple[int | None, ...] | None
+    """None for a length, or for a whole shape, that the model leaves open."""
+    dtype: str
+    is_setting: bool = False
+    """It decides a shape or an axis, so its value is needed to compile."""
+
+    def __str__(self) -> str:
+        sizes = ("?" if size is None else str(size) for size in self.shape or ())
+        return f"{self.name!r} ({'any shape' if self.shape is None else ', '.join(sizes)})"
+
+    def resolve(self, given: Sequence[int] | None) -> Dims:
+        """`given` may lack axes of length 1. Without it, only a batch may be open, and is 1."""
+        if given is None:
+            if self.shape is None or None in self.shape[1:]:
+                raise InputError(
+                    f"input {self} has open lengths; give its shape, as in --shape NAME=1x3x224x224"
+                )
+            return tuple(1 if size is None else size for size in self.shape)
+        if self.shape is None:
+            return tuple(given)
+        sizes = list(given)
+        while len(sizes) > len(self.shape) and 1 in sizes:
+            sizes.remove(1)
+        rank = len(self.shape)
+        for left_out in combinations(range(rank), max(rank - len(sizes), 0)):
+            rest = iter(sizes)
+            shape = tuple(1 if axis in left_out else next(rest) for axis in range(rank))
+            fits = all(own in (None, size) for own, size in zip(self.shape, shape, strict=True))
+            if fits and len(sizes) <= rank and min(shape, default=0) >= 0:
+                return shape
+        raise InputError(f"input {self} cannot have shape {tuple(given)}")
+
+
+class Source(ABC):
+    inputs: list[Declared]
+
+    @abstractmethod
+    def graph(self, shapes: Mapping[str, Dims], constants: Mapping[str, Array]) -> Graph:
+        """Each input is in `shapes` or in `constants`."""
+
+    def reference(self, inputs: Mapping[str, Array]) -> dict[str, Array] | None:
+        """The outputs according to software that knows nothing of this compiler, if it can."""
+        return None
+
+    def find(self, name: str) -> Declared:
+        for declared in self.inputs:
+            if declared.name == name:
+                return declared
+        raise InputError(f"no input is named {name!r}; the model takes {self.choices}")
+
+    @property
+    def choices(self) -> str:
+        return ", ".join(map(str, self.inputs)) or "nothing"
+
+
+def refusal(causes: Iterable[tuple[Origin, str]]) -> InputError:
+    """One line that names every node that cannot be compiled."""
+    grouped = defaultdict(list)
+    for origin, reason in dict.fromkeys(causes):
+        grouped[origin.kind, " ".join(reason.split())].append(repr(origin.name))
+    count = sum(map(len, grouped.values()))
+    parts = (
+        f"{kind if kind.isprintable() else repr(kind)} ({reason}): {', '.join(names)}"
+        for (kind, reason), names in grouped.items()
+    )
+    return InputError(f"{count} node{'s' * (count > 1)} cannot be compiled. {'; '.join(parts)}")

@@ -1,0 +1,1 @@
+"""`openane check`: a model on the engine, against FP32."""

@@ -1,0 +1,54 @@
+"""A check's report as a picture."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from ane_arch.errors import InputError
+from openane import files
+from openane.checking.report import Report
+from openane.checking.text import shortened
+from openane.extras import needs
+
+_FORMATS = (".png", ".svg", ".pdf")
+_SHOWN = (1e-6, 1e2)
+"""Errors outside this range are drawn at its ends."""
+_MOST_LABELS = 60
+
+
+def check_format(path: Path) -> None:
+    """Before the check is run, so that its result is not lost."""
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"cannot draw {path}; choose from {', '.join(_FORMATS)}")
+    with needs("plot"):
+        import matplotlib  # noqa: F401
+
+
+def draw(report: Report, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(12, 7), layout="constrained")
+    relative, absolute = figure.subplots(2, sharex=True)
+    written = report.as_written.layers
+    positions = {node: n for n, layer in enumerate(written) for node in layer.nodes}
+    for title, trial in report.trials.items():
+        layers = [layer for layer in trial.layers if layer.nodes[-1] in positions]
+        x = [positions[layer.nodes[-1]] for layer in layers]
+        label = f"{title}: {'pass' if trial.passed else 'fail'}"
+        relative.semilogy(
+            x, np.clip([y.error.relative for y in layers], *_SHOWN), ".-", label=label
+        )
+        absolute.semilogy(x, np.clip([y.error.absolute for y in layers], 1e-9, 1e5), ".-")
+    relative.axhline(report.tolerance, color="grey", linestyle="--", label="tolerance")
+    if first := report.as_written.first_break:
+        relative.axvline(written.index(first), color="red", label="first layer that breaks")
+    relative.set(ylabel="relative error", title="Error of each layer against FP32")
+    absolute.set(ylabel="largest absolute error")
+    relative.legend()
+    ticks = range(0, len(written), len(written) // _MOST_LABELS + 1)
+    names = [shortened(written[tick].name) for tick in ticks]
+    absolute.set_xticks(ticks, names, rotation=90, fontsize=7, parse_math=False)
+    # A name may have letters that the font lacks.
+    with files.replacing(path) as file, warnings.catch_warnings(action="ignore"):
+        figure.savefig(file, format=path.suffix.lower()[1:])

@@ -1,0 +1,200 @@
+"""Runs a model on the golden model, and compares each layer with FP32 as it is stored."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ane_arch.config import Config
+from ane_arch.errors import InputError
+from ane_arch.memory import DeviceMemory
+from ane_compiler.assemble import Assembly, LayerRecord
+from ane_compiler.graph import ops, reference
+from ane_compiler.graph.core import Graph, Value
+from ane_compiler.graph.ops import Array
+from ane_compiler.passes.repair import MASK
+from ane_compiler.pipeline import Prepared
+from ane_compiler.source import Source
+from ane_golden.machine import Finished, Machine
+from openane import model_options
+from openane.checking import tasks
+from openane.checking.report import Constant, Error, Layer, Report, Trial
+from openane.errors import EngineFault
+
+_SQUASHING = ("Sigmoid", "HardSigmoid", "Softmax")
+_NOTABLE_LOSS = 0.1
+_MASKED = -16000
+"""The engine keeps a mask if it gives less than this."""
+
+
+def compare(engine: Array, exact: Array, tolerance: float, is_probability: bool) -> Error:
+    """Near zero, a probability's relative error misleads, so a small absolute one excuses it."""
+    engine, exact = (np.asarray(array, np.float64).ravel() for array in (engine, exact))
+    agreed = (engine == exact) & np.isinf(exact) | (exact <= MASK) & (engine < _MASKED)
+    engine, exact = engine[~agreed], exact[~agreed]
+    with np.errstate(all="ignore"):
+        differences = np.nan_to_num(np.abs(engine - exact), nan=math.inf, posinf=math.inf)
+        finite = exact[np.isfinite(exact)]
+        absolute, distance = differences.max(initial=0), np.linalg.norm(differences)
+        relative = float(distance / np.linalg.norm(finite)) if distance else 0.0
+    excused = is_probability and absolute <= tolerance / 2
+    return Error(
+        float(absolute),
+        relative,
+        float(np.abs(finite).max(initial=0)),
+        int(np.isinf(engine).sum()),
+        relative > tolerance and not excused,
+    )
+
+
+def _probabilities(graph: Graph) -> set[Value]:
+    found: set[Value] = set()
+    for node in graph.nodes:
+        only_moved = isinstance(node.op, ops.Rearranging) and found.issuperset(node.inputs)
+        if only_moved or node.origins[-1].kind in _SQUASHING:
+            found.add(node.output)
+    return found
+
+
+@dataclass
+class _Tally:
+    saturations: int = 0
+    products: int = 0
+    lost: int = 0
+    guesses: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Trials:
+    source: Source
+    inputs: Mapping[str, ArrayLike]
+    varying: Mapping[str, Array]
+    """The inputs that were not compiled in."""
+    tolerance: float
+    config: Config
+
+    def report(self, written: Prepared, repaired: Prepared | None) -> Report:
+        assembly = written.assemble(self.config, chains=False)
+        assembly.model.bind(self.varying)
+        arrays = assembly.model.convert(self.varying)
+        for name, array in arrays.items():
+            if np.isnan(array).any():
+                raise InputError(f"input {name!r} holds NaN, which leaves nothing to compare with")
+        settings = {
+            name: np.reshape(given, self.source.find(name).resolve(np.shape(given)))
+            for name, given in self.inputs.items()
+            if name not in arrays
+        }
+        outputs, origin = self.source.reference(settings | arrays), "the model's file"
+        if outputs is None:
+            terminals = written.graph.outputs
+            exact = reference.evaluate(written.graph, arrays, (t.value for t in terminals.values()))
+            outputs, origin = (
+                {n: exact[t.value] for n, t in terminals.items()},
+                "the imported graph",
+            )
+        return Report(
+            self._trial(written, assembly, arrays, outputs),
+            repaired
+            and self._trial(
+                repaired, repaired.assemble(self.config, chains=False), arrays, outputs
+            ),
+            tuple(model_options.notes(assembly.model)["host"]),
+            f"onnxruntime in FP32, on {origin}",
+            self.tolerance,
+        )
+
+    def _trial(
+        self,
+        prepared: Prepared,
+        assembly: Assembly,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+    ) -> Trial:
+        graph, model, records = prepared.graph, assembly.model, assembly.layers
+        exact = reference.evaluate(graph, inputs, (record.value for record in records))
+        probabilities, memory = _probabilities(graph), DeviceMemory()
+        job = model.program.place(memory, model.bind(inputs))
+        layers: list[Layer] = []
+        tally = _Tally()
+
+        def read(record: LayerRecord) -> Array:
+            view = record.view.rooted()
+            (bar, base), format = assembly.places[view.buffer], view.buffer.format
+            raw = machine.l2 if bar is None else memory.mapped_from(job.bars[bar])
+            strides = [format.size * step for step in view.steps]
+            start = base + format.size * view.offset
+            return np.ndarray(view.shape, format.dtype, raw.data, start, strides)
+
+        def observe(finished: Finished) -> None:
+            nonlocal tally
+            products, lost = tasks.count_products(finished)
+            tally.saturations += finished.saturations
+            tally.products += products
+            tally.lost += lost
+            tally.guesses.update(tasks.guesses(finished))
+            record = records[len(layers)]
+            if finished.number == record.tasks[-1]:
+                value = record.value
+                layers.append(
+                    Layer(
+                        record.name,
+                        tuple((name, kind) for name, kind in record.origins),
+                        compare(read(record), exact[value], self.tolerance, value in probabilities),
+                        tally.saturations,
+                        tally.products,
+                        tally.lost,
+                        tuple(Constant(*entry) for entry in record.lost),
+                        tuple(sorted(tally.guesses)),
+                    )
+                )
+                tally = _Tally()
+
+        machine = Machine(self.config, observe)
+        if fault := machine.run(memory, job).fault:
+            raise EngineFault(fault)
+        results = model.name_outputs(model.program.collect(memory, job))
+        errors = {
+            name: compare(results[name], outputs[name], self.tolerance, value in probabilities)
+            for name, (value, _) in graph.outputs.items()
+        }
+        broken = (n for n, layer in enumerate(layers) if layer.error.breaks or layer.saturations)
+        first = next(broken, None)
+        if first is None:
+            return Trial(tuple(layers), errors, None, (), model.repairs)
+        causes = [*_input_causes(inputs), *_causes(graph, records, layers, first)]
+        return Trial(tuple(layers), errors, layers[first], tuple(causes), model.repairs)
+
+
+def _input_causes(inputs: Mapping[str, Array]) -> Iterator[str]:
+    for name, array in inputs.items():
+        if array.dtype.kind == "f" and np.abs(array).max(initial=0) > np.finfo(np.float16).max:
+            yield f"input {name!r} has values beyond FP16"
+
+
+def _causes(
+    graph: Graph, records: Sequence[LayerRecord], layers: Sequence[Layer], broken: int
+) -> Iterator[str]:
+    """What is amiss in a layer, and in those that feed it."""
+    writers = {node.output: node for node in graph.nodes}
+    numbers = {record.value: number for number, record in enumerate(records[:broken])}
+    feeding, seen, pending = {broken}, set(), [records[broken].value]
+    while pending:
+        if (value := pending.pop()) in numbers:
+            feeding.add(numbers[value])
+        elif value in writers and value not in seen:
+            seen.add(value)
+            pending += writers[value].inputs
+    for number in sorted(feeding, reverse=True):
+        layer = layers[number]
+        where = "in it" if number == broken else f"in {layer.kind} {layer.name!r} before it"
+        if layer.saturations:
+            yield f"{where}, {layer.saturations:,} sums leave the accumulator's range of 32768"
+        elif layer.error.overflows:
+            yield f"{where}, {layer.error.overflows:,} values overflow FP16"
+        yield from (f"{where}, {constant}" for constant in layer.constants)
+        if layer.lost_products > _NOTABLE_LOSS * layer.products:
+            share = layer.lost_products / layer.products
+            yield f"{where}, {share:.0%} of the products are too small for the accumulator"

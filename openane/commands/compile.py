@@ -1,0 +1,85 @@
+"""Compile a model to an .anez program."""
+
+import argparse
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ane_arch.errors import InputError
+from openane import model_options
+from openane import options as common
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="an .onnx file")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.anez")
+    parser.add_argument(
+        "--shape",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME=1x3x224x224",
+        help="for an input with open lengths; an open batch is 1 by default",
+    )
+    model_options.add_files(parser, "--constant", "fix an input to this value")
+    model_options.add_compilation(parser)
+    common.add_config(parser, "m1")
+    common.add_json(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    from dataclasses import asdict, replace
+
+    from openane import files, models
+
+    config = common.config_of(options)
+    read = files.paths_of(options.calibrate + options.constant)
+    files.check_spares(options.output, options.model, *read)
+    source = models.open_model(options.model, options.output_name)
+    from ane_compiler.pipeline import prepare
+
+    shapes = _shapes(options.shape, [declared.name for declared in source.inputs])
+    constants = files.read_inputs(options.constant, source.inputs)
+    slots = [
+        replace(declared, shape=declared.resolve(shapes[name])) if name in shapes else declared
+        for declared in source.inputs
+        if (name := declared.name) not in constants
+    ]
+    _, calibration = model_options.read_data(options, slots)
+    for slot in slots:
+        if calibration and slot.name in calibration[0] and None in (slot.shape or [0, None])[1:]:
+            shapes[slot.name] = (1, *slot.resolve(calibration[0][slot.name].shape)[1:])
+    program = models.build(prepare(source, shapes, constants), calibration, config)
+    program.save(options.output)
+
+    model = program.model
+    assert model
+    sizes = {
+        "layers": len(model.layers),
+        "tasks": model.program.task_count,
+        "kernel_bytes": len(model.program.kernel),
+    }
+    if options.json:
+        ports = {side: list(map(asdict, vars(model)[side])) for side in ("inputs", "outputs")}
+        print(json.dumps({**sizes, **ports, **model_options.notes(model)}))
+        return 0
+    for role, variables in (("input", model.inputs), ("output", model.outputs)):
+        for variable in variables:
+            print(f"{role} {variable.name!r}: {variable.dtype} {variable.shape}")
+    model_options.print_notes(model)
+    counts = ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in sizes.items())
+    print(f"Wrote {options.output}: {counts}")
+    return 0
+
+
+def _shapes(arguments: Sequence[str], names: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for argument in arguments:
+        name, equals, sizes = argument.rpartition("=")
+        if not re.fullmatch(r"[0-9]{1,10}([x,][0-9]{1,10})*", sizes) or not (
+            equals or len(names) == 1
+        ):
+            raise InputError(f"--shape takes NAME=1x3x224x224, not {argument!r}")
+        shapes[name if equals else names[0]] = tuple(map(int, re.split("[x,]", sizes)))
+    return shapes

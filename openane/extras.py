@@ -1,0 +1,18 @@
+"""Optional dependencies."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ane_arch.errors import ToolError
+
+
+@contextmanager
+def needs(extra: str) -> Iterator[None]:
+    """Around the imports of what an extra installs."""
+    try:
+        yield
+    except ImportError as error:
+        raise ToolError(
+            f"this needs {error.name or 'another package'}; "
+            f"install it with: pip install 'openane[{extra}]'"
+        ) from None

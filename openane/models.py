@@ -1,0 +1,108 @@
+"""Compiling and checking models."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ane_arch.config import Config, load_config
+from ane_arch.errors import InputError
+from ane_compiler.source import Source
+from openane.api import Program
+from openane.checking.report import TOLERANCE, Report
+from openane.extras import needs
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from ane_compiler.pipeline import Prepared
+
+Inputs = Mapping[str, ArrayLike]
+Calibration = Inputs | Sequence[Inputs] | None
+
+
+def compile(
+    model: "str | Path | ModelProto",
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    constants: Inputs | None = None,
+    outputs: Sequence[str] = (),
+    calibrate: Calibration = None,
+    config: Config | str | Path = "m1",
+) -> Program:
+    """Compile an ONNX model for an engine with at least the L2 of `config`.
+
+    `shapes` fixes inputs with open lengths; an open batch is 1 by default. `constants` fixes
+    inputs to values. `outputs` names tensors to compute instead of the model's own. With
+    `calibrate`, a set of typical inputs or a list of them, number ranges are repaired.
+
+    Raises `InputError`, or `ToolError` without the `models` extra.
+    """
+    source = open_model(model, outputs)
+    from ane_compiler.pipeline import prepare
+
+    return build(prepare(source, shapes or {}, constants or {}), calibrate, load_config(config))
+
+
+def check(
+    model: "str | Path | ModelProto",
+    inputs: Inputs,
+    *,
+    outputs: Sequence[str] = (),
+    calibrate: Calibration = None,
+    tolerance: float = TOLERANCE,
+    config: Config | str | Path = "m1",
+) -> Report:
+    """Compare each layer on the engine with FP32, as written and, with `calibrate`, as repaired.
+
+    A tensor breaks when its relative error is over `tolerance`. Raises as `compile` does.
+    """
+    return check_source(
+        open_model(model, outputs), inputs, calibrate, tolerance, load_config(config)
+    )
+
+
+def open_model(model: "str | Path | ModelProto", outputs: Sequence[str]) -> Source:
+    with needs("models"):
+        from ane_compiler.from_onnx.model import OnnxModel
+    names = [outputs] if isinstance(outputs, str) else outputs
+    return OnnxModel(Path(model) if isinstance(model, str | os.PathLike) else model, names)
+
+
+def prepare_for(source: Source, inputs: Inputs) -> "tuple[Prepared, dict[str, NDArray[Any]]]":
+    """Shapes and settings come from the inputs. Also gives the inputs that are left to run on."""
+    from ane_compiler.pipeline import prepare
+
+    arrays = {name: np.asarray(given) for name, given in inputs.items()}
+    settings = {name: arrays.pop(name) for name in inputs if source.find(name).is_setting}
+    if missing := [
+        repr(declared.name) for declared in source.inputs if declared.name not in inputs
+    ]:
+        raise InputError(f"missing input {', '.join(missing)}; the model takes {source.choices}")
+    return prepare(source, {name: array.shape for name, array in arrays.items()}, settings), arrays
+
+
+def build(prepared: "Prepared", calibrate: Calibration, config: Config) -> Program:
+    model = (
+        (prepared if calibrate is None else _repaired(prepared, calibrate)).assemble(config).model
+    )
+    return Program(model.program, model)
+
+
+def check_source(
+    source: Source, inputs: Inputs, calibrate: Calibration, tolerance: float, config: Config
+) -> Report:
+    from openane.checking.trial import Trials
+
+    if not 0 < tolerance < 1:
+        raise InputError(f"the tolerance must lie between 0 and 1, not {tolerance}")
+    prepared, varying = prepare_for(source, inputs)
+    repaired = None if calibrate is None else _repaired(prepared, calibrate)
+    return Trials(source, inputs, varying, tolerance, config).report(prepared, repaired)
+
+
+def _repaired(prepared: "Prepared", calibrate: Inputs | Sequence[Inputs]) -> "Prepared":
+    return prepared.repaired([calibrate] if isinstance(calibrate, Mapping) else calibrate)
