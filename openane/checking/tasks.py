@@ -68,7 +68,7 @@ def guesses(finished: Finished) -> Iterator[str]:
         yield "bias"
     if task.post_scale != ONE or task.post_shift:
         yield "post-scale"
-    if task.unit_kernel and task.ne_op != NeOp.BYPASS:
+    if task.unit_kernel and len(kernel.taps(task)) > 1:
         yield "pooling"
     if table and not (table == tables.GELU and task.ne_op == NeOp.BYPASS):
         yield "table"

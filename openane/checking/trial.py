@@ -1,7 +1,7 @@
 """Runs a model on the golden model, and compares each layer with FP32 as it is stored."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,12 +19,11 @@ from ane_compiler.pipeline import Prepared
 from ane_compiler.source import Source
 from ane_golden.machine import Finished, Machine
 from openane import model_options
-from openane.checking import tasks
+from openane.checking import blame, tasks
 from openane.checking.report import Constant, Error, Layer, Report, Trial
 from openane.errors import EngineFault
 
 _SQUASHING = ("Sigmoid", "HardSigmoid", "Softmax")
-_NOTABLE_LOSS = 0.1
 _MASKED = -16000
 """The engine keeps a mask if it gives less than this."""
 
@@ -160,41 +159,14 @@ class Trials:
             name: compare(results[name], outputs[name], self.tolerance, value in probabilities)
             for name, (value, _) in graph.outputs.items()
         }
-        broken = (n for n, layer in enumerate(layers) if layer.error.breaks or layer.saturations)
-        first = next(broken, None)
-        if first is None:
-            return Trial(tuple(layers), errors, None, (), model.repairs)
-        causes = [*_input_causes(inputs), *_causes(graph, records, layers, first)]
-        return Trial(tuple(layers), errors, layers[first], tuple(causes), model.repairs)
+        wrong = [graph.outputs[name].value for name, error in errors.items() if error.breaks]
+        first, causes = blame.first_break(graph, records, layers, wrong)
+        if first:
+            causes = [*_input_causes(inputs), *causes]
+        return Trial(tuple(layers), errors, first, tuple(causes), model.repairs)
 
 
 def _input_causes(inputs: Mapping[str, Array]) -> Iterator[str]:
     for name, array in inputs.items():
         if array.dtype.kind == "f" and np.abs(array).max(initial=0) > np.finfo(np.float16).max:
             yield f"input {name!r} has values beyond FP16"
-
-
-def _causes(
-    graph: Graph, records: Sequence[LayerRecord], layers: Sequence[Layer], broken: int
-) -> Iterator[str]:
-    """What is amiss in a layer, and in those that feed it."""
-    writers = {node.output: node for node in graph.nodes}
-    numbers = {record.value: number for number, record in enumerate(records[:broken])}
-    feeding, seen, pending = {broken}, set(), [records[broken].value]
-    while pending:
-        if (value := pending.pop()) in numbers:
-            feeding.add(numbers[value])
-        elif value in writers and value not in seen:
-            seen.add(value)
-            pending += writers[value].inputs
-    for number in sorted(feeding, reverse=True):
-        layer = layers[number]
-        where = "in it" if number == broken else f"in {layer.kind} {layer.name!r} before it"
-        if layer.saturations:
-            yield f"{where}, {layer.saturations:,} sums leave the accumulator's range of 32768"
-        elif layer.error.overflows:
-            yield f"{where}, {layer.error.overflows:,} values overflow FP16"
-        yield from (f"{where}, {constant}" for constant in layer.constants)
-        if layer.lost_products > _NOTABLE_LOSS * layer.products:
-            share = layer.lost_products / layer.products
-            yield f"{where}, {share:.0%} of the products are too small for the accumulator"

@@ -13,6 +13,7 @@ from ane_compiler.graph.core import Value
 from ane_compiler.graph.ops import Ramp
 
 _EXACT_INTEGERS = 2048
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
 _FOLDED: dict[str, ops.BinaryKind] = {
     "Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Max": "max", "Min": "min",
     "And": "min", "Or": "max",
@@ -82,6 +83,10 @@ _SPELLED: dict[str, Callable[[Composer, Call], Value]] = {
     "Swish": lambda c, n: c.mul(n.x, c.function("sigmoid", c.mul(n.x, n.get("alpha", 1.0)))),
     "Elu": lambda c, n: _elu(c, n.x, n.get("alpha", 1.0)),
     "Selu": lambda c, n: c.mul(_elu(c, n.x, n.get("alpha", 1.6732632)), n.get("gamma", 1.050701)),
+    "Celu": lambda c, n: c.mul(_elu(c, c.mul(n.x, 1 / n.get("alpha", 1)), 1), n.get("alpha", 1)),
+    "Mish": lambda c, n: c.mul(n.x, c.function("tanh", _softplus(c, n.x))),
+    "Log1p": lambda c, n: c.log(c.add(n.x, 1)),
+    "Expm1": lambda c, n: c.sub(c.exp(n.x), 1),
     "Softplus": lambda c, n: _softplus(c, n.x),
     "Greater": lambda c, n: _greater(c, n[0], n[1]),
     "Less": lambda c, n: _greater(c, n[1], n[0]),
@@ -165,12 +170,12 @@ def _clip(c: Composer, n: Call) -> Value:
 def _cast(c: Composer, n: Call) -> Value:
     before, after = np.dtype(n.input_dtype), np.dtype(n.output_dtype)
     if n.x.data is not None:
-        return constant(n.x.data.astype(after))
+        return n.x
     if after.kind == "b" and before.kind != "b":
         return _differs(c, n.x, 0)
     if after.kind in "iu" and before.kind not in "iub":
         return c.function("trunc", n.x)
-    if after.kind not in "biuf" and after.name != "bfloat16":
+    if after.kind not in "biu" and after.name not in _FLOATS:
         raise Unsupported(f"the engine has no {after.name}")
     return n.x
 

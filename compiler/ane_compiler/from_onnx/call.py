@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from ane_compiler.graph.composer import Composer, Unsupported
 from ane_compiler.graph.core import Dims, Value
@@ -54,13 +54,14 @@ class Call:
 
 
 Converter = Callable[[Composer, Call], Value | Sequence[Value]]
+_C = TypeVar("_C", bound=Converter)
 CONVERTERS: dict[str, Converter] = {}
 SETTINGS: dict[str, Sequence[int]] = {}
 """The inputs of each operator that decide shapes or axes."""
 
 
-def converts(*kinds: str, settings: Sequence[int] = ()) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
+def converts(*kinds: str, settings: Sequence[int] = ()) -> Callable[[_C], _C]:
+    def register(converter: _C) -> _C:
         for kind in kinds:
             CONVERTERS[kind], SETTINGS[kind] = converter, settings
         return converter

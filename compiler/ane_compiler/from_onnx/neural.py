@@ -1,5 +1,6 @@
 """Convolutions, products, pools, norms and their quantised forms."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ane_arch.modes import Format
 from ane_compiler.from_onnx.call import Call, converts
-from ane_compiler.graph import compound
+from ane_compiler.graph import compound, ops
 from ane_compiler.graph.composer import Composer, Unsupported, constant
 from ane_compiler.graph.core import Dims, Value
 from ane_compiler.graph.ops import Slide
@@ -44,7 +45,7 @@ def _conv(c: Composer, n: Call) -> Value:
     return _with_bias(c, y, n.optional(2))
 
 
-@converts("ConvTranspose")
+@converts("ConvTranspose", settings=[1])
 def _conv_transpose(c: Composer, n: Call) -> Value:
     if (weights := n[1].data) is None:
         raise Unsupported("its weights must be constant")
@@ -60,14 +61,13 @@ def _matmul(c: Composer, n: Call) -> Value:
 
 @converts("Gemm")
 def _gemm(c: Composer, n: Call) -> Value:
-    a, b = (
-        c.transpose(x, range(x.rank)[::-1]) if n.get(flag) else x
-        for x, flag in ((n[0], "transA"), (n[1], "transB"))
-    )
+    a = c.swap_last(n[0]) if n.get("transA") and n[0].rank > 1 else n[0]
+    b = c.swap_last(n[1]) if n.get("transB") else n[1]
     if a.shape[-1] != b.shape[0]:
         raise Unsupported(f"shapes {a.shape} and {b.shape} cannot be multiplied")
     y, bias = c.mul(compound.matmul(c, a, b), n.get("alpha", 1.0)), n.optional(2)
-    return y if bias is None else c.add(y, c.mul(bias, n.get("beta", 1.0)))
+    beta = n.get("beta", 1.0)
+    return y if bias is None or not beta else c.add(y, c.mul(bias, beta))
 
 
 @converts("Einsum")
@@ -218,7 +218,6 @@ def _quantised_conv(c: Composer, n: Call) -> Value:
     bias = n.optional(8)
     bias = bias and c.mul(bias, c.mul(n[1], n[4]))
     y = _conv(c, replace(n, inputs=[_dequantise(c, n, 0, 1), _dequantise(c, n, 3, 0), bias]))
-    assert isinstance(y, Value)
     return _quantise(c, n, y, 6, 1)
 
 
@@ -226,3 +225,21 @@ def _quantised_conv(c: Composer, n: Call) -> Value:
 def _quantised_matmul(c: Composer, n: Call) -> Value:
     y = compound.matmul(c, _dequantise(c, n, 0, -2), _dequantise(c, n, 3, -1))
     return _quantise(c, n, y, 6, -1)
+
+
+@converts("MatMulInteger", "ConvInteger", settings=[1, 3])
+def _integer_sums(c: Composer, n: Call) -> Value:
+    """Such sums outgrow FP16. They are stored scaled down, and the next task scales them back."""
+    is_conv, zero = n.kind == "ConvInteger", constant(0)
+    x = c.sub(n.x, c.along(n.optional(2) or zero, -2, n.x.rank))
+    weights = c.sub(n[1], c.along(n.optional(3) or zero, 0 if is_conv else -1, n[1].rank))
+    if weights.data is None or not (is_conv or weights.rank == 2):
+        raise Unsupported("its weights must be one constant")
+    rows = weights.data.reshape(len(weights.data), -1) if is_conv else weights.data.T
+    bound = 255 * max(float(np.abs(rows).sum(axis=1).max()), 1)
+    gain = 2.0 ** min(max(math.floor(math.log2(bound)) - 14, 0), 15)
+    scaled = replace(n, inputs=[x, c.mul(weights, 1 / gain)])
+    y = (_conv if is_conv else _matmul)(c, scaled)
+    if isinstance((last := c.graph.nodes[-1]).op, ops.Weighted):
+        c.graph.nodes[-1] = replace(last, op=replace(last.op, sealed=True))
+    return c.mul(y, gain)

@@ -158,12 +158,11 @@ def _phase_taps(slide: Slide) -> tuple[Array, int]:
 
 
 def pool(
-    c: Composer, kind: ops.ReduceKind, x: Value, slides: Sequence[Slide], shape: Dims, scale: float
+    c: Composer, kind: ops.PoolKind, x: Value, slides: Sequence[Slide], shape: Dims, scale: float
 ) -> Value:
-    assert kind != "min"
-    if all(s == Slide(n, s.stride) for s, n in zip(slides, x.shape[2:], strict=True)):
-        if math.prod(shape[2:]) == 1:
-            return reduce(c, kind, x, range(2, x.rank), scale)
+    covers = all(s == Slide(n, s.stride) for s, n in zip(slides, x.shape[2:], strict=True))
+    if covers and math.prod(shape[2:]) == 1:
+        return reduce(c, kind, x, range(2, x.rank), scale)
     if len(slides) <= 2:
         return c.emit(ops.Pool(kind=kind, slides=_planar(slides), scale=scale), [x], shape)
     # Pool the planes, then along the first axis.

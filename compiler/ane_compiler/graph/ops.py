@@ -10,6 +10,7 @@ from ane_compiler import layers
 
 Array = NDArray[Any]
 BinaryKind = Literal["add", "sub", "mul", "max", "min"]
+PoolKind = Literal["sum", "max"]
 ReduceKind = Literal["sum", "max", "min"]
 FunctionName = Literal[
     "relu", "abs", "sigmoid", "tanh", "gelu", "erf", "exp2", "log2", "sqrt", "rsqrt",
@@ -75,6 +76,8 @@ class Weighted(Summing):
     bias: Array | None = None
     axis: int = 1
     """The axis of the channels."""
+    sealed: bool = False
+    """What follows must not be folded in, because the result would then be out of range."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,7 +106,7 @@ class MatMul(Summing):
 class Pool(Neural):
     """Padding takes no part in a maximum."""
 
-    kind: Literal["max", "sum"]
+    kind: PoolKind
     slides: tuple[Slide, Slide]
     scale: float = 1.0
 

@@ -193,9 +193,9 @@ class Steps:
 
 
 def leading_order(sources: Sequence[View], shape: Dims) -> list[int]:
-    """The order of the axes in the first computed source that has every element."""
-    full = (s for s in sources if s.buffer.data is None and s.distinct().shape == shape)
-    return next((source.order for source in full), list(range(len(shape))))
+    """The order of the axes in a source that has every element; if it can, in a computed one."""
+    full = [s for s in sources if s.buffer.data is None and s.distinct().shape == shape]
+    return min(full, key=lambda s: s.buffer.in_dram).order if full else list(range(len(shape)))
 
 
 def _plane(axes: list[Axis]) -> list[Axis] | None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ane_compiler.graph import ops
-from ane_compiler.graph.composer import as_float
+from ane_compiler.graph.composer import as_float, constant
 from ane_compiler.graph.core import Graph, Node
 from ane_compiler.passes.rewrite import merge_pairs
 
@@ -20,7 +20,7 @@ def fold(graph: Graph) -> Graph:
 
 def _fold(first: Node, second: Node) -> Node | None:
     match first.op, second.op:
-        case ops.Weighted() as layer, ops.Binary("add" | "mul" as kind):
+        case ops.Weighted(sealed=False) as layer, ops.Binary("add" | "mul" as kind):
             return _scale_or_offset(first, layer, second, kind)
         case ops.Pad((0, 0, *before), 0), ops.Conv() as conv:
             if first.inputs[0].shape[:2] != first.output.shape[:2]:
@@ -28,6 +28,11 @@ def _fold(first: Node, second: Node) -> Node | None:
             pads = zip(conv.slides, [0, *before][-2:], strict=True)
             down, across = (slide._replace(pad=slide.pad + more) for slide, more in pads)
             return first.absorbing(second, replace(conv, slides=(down, across)))
+        case ops.Binary("mul"), ops.Binary("mul"):
+            (x, a), (_, b) = first.inputs, second.inputs
+            if a.scalar is not None and b.scalar is not None:
+                both = constant(np.full(a.shape, a.scalar * b.scalar))
+                return first.absorbing(second, first.op, [x, both])
         case ops.Function("sqrt"), ops.Function("reciprocal"):
             return first.absorbing(second, ops.Function("rsqrt"))
     return None

@@ -13,8 +13,12 @@ from ane_compiler.layers import Elementwise
 from ane_compiler.passes.rewrite import merge_pairs
 
 _OPS = {
-    "add": PeOp.ADD, "sub": PeOp.ADD, "mul": PeOp.MULTIPLY, "max": PeOp.MAXIMUM, "min": PeOp.MINIMUM,
-}  # fmt: skip
+    "add": PeOp.ADD,
+    "sub": PeOp.ADD,
+    "mul": PeOp.MULTIPLY,
+    "max": PeOp.MAXIMUM,
+    "min": PeOp.MINIMUM,
+}
 _REDUCTIONS = {"sum": Reduction.SUM, "max": Reduction.MAXIMUM, "min": Reduction.MINIMUM}
 _FINISHES = {ops.Function("reciprocal"): Finish.RECIPROCAL, ops.Function("rsqrt"): Finish.RSQRT}
 _AFTER_REDUCTION = {"scale": "final_scale", "bias": "epsilon"}

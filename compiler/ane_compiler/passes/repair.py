@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ane_arch.task import Task
 from ane_compiler.graph import ops, reference
 from ane_compiler.graph.composer import constant
 from ane_compiler.graph.core import Graph, Node, Value
@@ -21,7 +22,8 @@ _SAFE_PEAK = 8192.0
 _AMPLE_PEAK = 256.0
 """Small values are scaled no further than this, where the accumulator's grid no longer shows."""
 _FAINT_PEAK = 2.0**-8
-_SHIFTS = range(-15, 32)
+_FP16_EXPONENT = 15
+"""The largest that a task's scale can have."""
 
 Peaks = dict[Value, float]
 
@@ -144,7 +146,8 @@ def _shift_sums(node: Node, peaks: Peaks, notes: list[str]) -> Node:
         shift, purpose = max(min(_exponent(peak, _AMPLE_PEAK), room - 1), 0), "keep small products"
     else:
         return node
-    shift = min(max(shift, _SHIFTS[0]), _SHIFTS[-1])
+    most = Task.post_shift.limit if isinstance(op, ops.Weighted) else _FP16_EXPONENT
+    shift = min(max(shift, -_FP16_EXPONENT), most)
     if shift:
         notes.append(f"{_named(node)}: sums are formed times 2^{shift}, to {purpose}")
     return replace(node, op=replace(op, shift=shift))

@@ -1,0 +1,77 @@
+"""ResNet-18: the time to compile it, its speed on the golden model, and how both scale."""
+
+import re
+import sys
+import tracemalloc
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import openane
+from bench.measure import report, timed, yardstick
+from examples import resnet
+
+LEAST_SPEED, MOST_COMPILE_SECONDS = 8, 10
+EXTRA_BLOCKS = 17
+"""In each stage, for ten times the weights."""
+MOST_GROWTH = 1.5
+"""Of each cost for a weight, or for a MAC."""
+
+
+class Cost(NamedTuple):
+    weights: int
+    macs: int
+    compile_seconds: float
+    run_seconds: float
+    peak_bytes: int
+
+
+def deepened(weights: resnet.Weights) -> resnet.Weights:
+    """Each stage's last block is repeated, with other weights so that no kernel is shared."""
+    deep = dict(weights)
+    for name, array in weights.items():
+        if found := re.fullmatch(r"(layer\d)\.1\.(.*)", name):
+            stage, part = found.groups()
+            for number in range(2, 2 + EXTRA_BLOCKS):
+                is_gain = part in ("bn2.weight", "bn2.bias")
+                factor = 0.1 if is_gain else 1 - number / 100 if "conv" in part else 1
+                deep[f"{stage}.{number}.{part}"] = array * np.float32(factor)
+    return deep
+
+
+def measure(weights: resnet.Weights) -> Cost:
+    model = resnet.build(weights)
+    inputs = {"image": np.random.default_rng(0).standard_normal((3, resnet.SIZE, resnet.SIZE))}
+    tracemalloc.start()
+    openane.compile(model).run(inputs)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    program, compile_seconds = timed(partial(openane.compile, model))
+    result, run_seconds = timed(partial(program.run, inputs))
+    count = sum(array.size for array in weights.values())
+    print(
+        f"{count / 1e6:.1f} M weights, {result.macs / 1e9:.2f} G MACs: compiled in "
+        f"{compile_seconds:.2f} s, run in {run_seconds:.2f} s, {peak_bytes >> 20:,} MiB at most"
+    )
+    return Cost(count, result.macs, compile_seconds, run_seconds, peak_bytes)
+
+
+def main() -> int:
+    weights = resnet.load_weights()
+    small, large = measure(weights), measure(deepened(weights))
+    ratio = Cost(*(after / before for before, after in zip(small, large, strict=True)))
+    limits = {
+        "seconds to compile": (small.compile_seconds, MOST_COMPILE_SECONDS),
+        "growth of compile time": (ratio.compile_seconds / ratio.weights, MOST_GROWTH),
+        "growth of run time": (ratio.run_seconds / ratio.macs, MOST_GROWTH),
+        "growth of memory": (ratio.peak_bytes / ratio.weights, MOST_GROWTH),
+    }
+    for name, (figure, most) in limits.items():
+        print(f"{name:<28}{figure:>9.2f}  (<= {most}) {'ok' if figure <= most else 'TOO MUCH'}")
+    rows = [("ResNet-18 on golden", small.macs / small.run_seconds, LEAST_SPEED)]
+    return report(rows, yardstick()) | any(figure > most for figure, most in limits.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

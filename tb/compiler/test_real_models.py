@@ -1,0 +1,114 @@
+"""Trained models against onnxruntime, and bit for bit on the RTL."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+from sklearn.datasets import load_digits
+
+import openane
+from ane_compiler.from_onnx.model import read_tensor
+from ane_compiler.graph.reference import run_onnx
+from openane.images import Levels, Picture
+from tb.compiler.nets import assert_close, snr_db
+from tb.data import DATA, needs_data
+
+pytestmark = needs_data
+MODELS = DATA / "models"
+INPUTS = MODELS / "inputs"
+PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "text.png")
+RECIPES = {
+    "mnist8": ((1, 1, 28, 28), Levels()),
+    "resnet8_nhwc": ((1, 32, 32, 3), Levels()),
+    "vww_int8_nhwc": ((1, 96, 96, 3), Levels(mean=(128,))),
+    "ppocr_cls": ((1, 3, 48, 192), Levels(mean=(127.5,), std=(127.5,))),
+    "ultraface_rfb320": ((1, 3, 240, 320), Levels(mean=(127,), std=(128,))),
+    "espcn_x3": ((1, 1, 224, 224), Levels(scale=(1 / 255,))),
+}
+
+
+class Trained:
+    def __init__(self, name):
+        self.model, (self.shape, self.levels) = onnx.load(MODELS / f"{name}.onnx"), RECIPES[name]
+        weights = {tensor.name for tensor in self.model.graph.initializer}
+        (self.input,) = (x.name for x in self.model.graph.input if x.name not in weights)
+        self.program = openane.compile(self.model, shapes={self.input: self.shape})
+
+    def photo(self, name):
+        return Picture.open(INPUTS / name).to_array(self.input, self.shape, self.levels)
+
+    def both(self, arrays):
+        """For each output, the engine's results and onnxruntime's, stacked."""
+        dtype = self.program.inputs[0].dtype
+        feeds = [{self.input: array.reshape(self.shape).astype(dtype)} for array in arrays]
+        got = zip(*(self.program.run(feed).outputs.values() for feed in feeds), strict=True)
+        wanted = zip(*(run_onnx(self.model, feed) for feed in feeds), strict=True)
+        return [tuple(map(np.concatenate, pair)) for pair in zip(got, wanted, strict=True)]
+
+
+def test_mnist_gives_the_official_vectors():
+    mnist = Trained("mnist8")
+    for number in range(3):
+        x, wanted = (
+            read_tensor(INPUTS / f"mnist8_{side}_{number}.pb") for side in ("input", "output")
+        )
+        (got,) = mnist.program.run({mnist.input: x}).outputs.values()
+        assert_close(got, wanted, 0.001)
+
+
+def test_mnist_agrees_on_400_digits():
+    small = (Image.fromarray(image.astype("f4") * 255 / 16) for image in load_digits().images[:400])
+    digits = [np.pad(image.resize((20, 20), Image.Resampling.BILINEAR), 4) for image in small]
+    ((got, wanted),) = Trained("mnist8").both(digits)
+    agreed = (got.argmax(1) == wanted.argmax(1)).sum()
+    print(f"mnist8: {agreed} of 400 agree")
+    assert agreed >= 398
+
+
+@pytest.mark.parametrize("name", ["resnet8_nhwc", "ppocr_cls", "ultraface_rfb320", "espcn_x3"])
+def test_within_6_db_of_the_emulation(name):
+    entries = json.loads((MODELS / "manifest.json").read_text())["models"]
+    (emulated,) = (entry["emulated"]["q"] for entry in entries if entry["file"] == f"{name}.onnx")
+    trained = Trained(name)
+    photos = PHOTOS[:2] if name == "espcn_x3" else PHOTOS
+    worst = min(snr_db(*pair) for pair in trained.both(map(trained.photo, photos)))
+    print(f"{name}: {worst:.1f} dB")
+    assert worst >= emulated["worst_output_snr_db"] - 6
+
+
+def test_the_int8_model_gives_onnxruntimes_class():
+    trained = Trained("vww_int8_nhwc")
+    ((got, wanted),) = trained.both(map(trained.photo, PHOTOS))
+    assert got.dtype == np.int8 and np.array_equal(got.argmax(1), wanted.argmax(1))
+    assert len(set(wanted.argmax(1))) == 2
+
+
+LARGE = ("vww_int8_nhwc", "ppocr_cls", "ultraface_rfb320", "espcn_x3")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.regress] * (n in LARGE)) for n in RECIPES]
+)
+def test_the_rtl_gives_goldens_bits(name):
+    trained = Trained(name)
+    inputs = {trained.input: trained.photo("astronaut.png")}
+    rtl, golden = (trained.program.run(inputs, backend=b, compare=False) for b in ("rtl", "golden"))
+    print(f"{name}: {rtl.tasks} tasks, {rtl.cycles:,} cycles")
+    for output, array in golden.outputs.items():
+        assert rtl.outputs[output].tobytes() == array.tobytes()
+
+
+def test_basic_pitch_fails_at_the_log_after_its_epsilon(command):
+    audio = INPUTS / "singing_22050hz.npy"
+    status, out, _ = command("check", MODELS / "basic_pitch.onnx", "--input", audio, "--json")
+    first = json.loads(out)["as_written"]["first_break"]
+    assert status == 1 and first["kind"].startswith("Log")
+    assert any("before it, the constant 1e-10 rounds to 0" in cause for cause in first["causes"])
+
+
+def test_silero_is_refused_with_every_node(command, tmp_path):
+    status, out, err = command("compile", MODELS / "silero_vad_16k.onnx", "-o", tmp_path / "a.anez")
+    assert (status, out, err.count("\n")) == (2, "", 1) and not list(tmp_path.iterdir())
+    assert err.count("/If") == 12 and err.count("/LSTM") == 2
