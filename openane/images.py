@@ -57,8 +57,9 @@ class Picture:
             sizes.insert(-2, 1)
         sizes = sizes[-3:]
         last = len(sizes) == 3 and sizes[0] not in (1, 3) and sizes[2] in _MODES
-        channels, *plane = sizes[2:] + sizes[:2] if last else sizes or [0]
-        if len(plane) != 2 or (channels := channels or 3) not in _MODES:
+        depth, *plane = sizes[2:] + sizes[:2] if last else sizes
+        channels = depth or 3
+        if len(plane) != 2 or channels not in _MODES:
             raise InputError(f"input {name!r} of shape {shape} cannot take an image")
         if any(len(numbers) not in (1, channels) for numbers in levels):
             raise InputError(f"input {name!r} has {channels} channels; give one level, or one each")

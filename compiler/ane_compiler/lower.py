@@ -178,7 +178,7 @@ def _convolution(task: Task, layer: Convolution, kmem_bytes: int) -> Kernel:
     taps = kernel.taps(task)
     spare = ((0, 0), (0, 0), (0, task.stride_y - 1), (0, task.stride_x - 1))
     padded = np.pad(np.asarray(layer.weights, np.float16), spare)
-    weights = padded.reshape(kernels, -1).take(np.ravel_multi_index(taps.T, padded.shape[1:]), 1)
+    weights = padded.reshape(kernels, -1)[:, np.ravel_multi_index(taps.T, padded.shape[1:])]
     stored = layer.weights[0].size + len(taps) // 16 if layer.sparse else len(taps)
     _size_rounds(task, 2 * (stored + 1), kmem_bytes)
 

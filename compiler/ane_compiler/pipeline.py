@@ -69,11 +69,10 @@ def _samples(graph: Graph, entry: Mapping[str, ArrayLike]) -> list[dict[str, Arr
         array, variable = np.asarray(entry[name]), anez.Variable(name, value.shape, dtype, None)
         count = array.size // value.size if value.size else 1
         is_stack = count > 1 and not len(array) % count
-        if value.size and array.size < value.size and not value.size % max(array.size, 1):
-            # Fewer samples than a batch: repeating them changes no peak.
-            sample = math.prod(value.shape[1:])
-            if array.size and not array.size % sample:
-                array = np.resize(array, value.shape)
+        item = math.prod(value.shape[1:])
+        if 0 < array.size < value.size and not array.size % item:
+            # Fewer than a batch. Repeating them changes no peak.
+            array = np.resize(array, value.shape)
         stacks[name] = list(map(variable.convert, np.split(array, count) if is_stack else [array]))
     if len({len(stack) for stack in stacks.values()}) > 1:
         raise InputError("the calibration inputs hold different numbers of samples")

@@ -94,12 +94,13 @@ class Trials:
                 {n: exact[t.value] for n, t in terminals.items()},
                 "the imported graph",
             )
+        again = None
+        if repaired:
+            rebuilt = repaired.assemble(self.config, chains=False)
+            again = self._trial(repaired, rebuilt, arrays, outputs)
         return Report(
             self._trial(written, assembly, arrays, outputs),
-            repaired
-            and self._trial(
-                repaired, repaired.assemble(self.config, chains=False), arrays, outputs
-            ),
+            again,
             tuple(model_options.notes(assembly.model)["host"]),
             f"onnxruntime in FP32, on {origin}",
             self.tolerance,

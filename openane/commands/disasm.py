@@ -24,8 +24,8 @@ def execute(options: argparse.Namespace) -> int:
     loaded = api.load(options.file)
     program, model = loaded.compiled, loaded.model
     layers = model.layer_of_each_task() if model else []
-    named = (*model.inputs, *model.outputs, *model.lookups) if model else ()
-    names = {entry.bar: entry.name for entry in named}
+    names = {entry.bar: entry.name for entry in (*model.inputs, *model.outputs)} if model else {}
+    names |= {lookup.bar: lookup.name for lookup in model.lookups} if model else {}
     ports = [replace(port, name=names.get(port.bar, port.name)) for port in program.ports]
     count = program.task_count
     if options.task is not None and not 0 <= options.task < count:

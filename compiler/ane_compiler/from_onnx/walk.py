@@ -57,7 +57,7 @@ def _is_standard(node: onnx.NodeProto) -> bool:
 def _is_known(node: onnx.NodeProto) -> bool:
     if not _is_standard(node) or not defs.has(node.op_type) or subgraphs(node):
         return False
-    schema = defs.get_schema(node.op_type)
+    schema: Any = defs.get_schema(node.op_type)
     has_body = schema.has_function or schema.has_context_dependent_function
     return node.op_type in CONVERTERS or has_body
 
@@ -136,7 +136,7 @@ class Walker:
 
     def _expand(
         self,
-        schema: defs.OpSchema,
+        schema: Any,
         node: onnx.NodeProto,
         types: Mapping[str, onnx.TypeProto],
         scope: Scope,

@@ -57,7 +57,7 @@ _TABLES: dict[str, Nonlinearity] = {
 
 def nonlinearity(activation: ops.Activation | None) -> Nonlinearity:
     if not isinstance(activation, ops.Ramp):
-        return activation and _TABLES[activation.name]
+        return _TABLES[activation.name] if activation else None
     ramp = activation
 
     def reached_at(output: float) -> float:
