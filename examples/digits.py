@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from onnx import numpy_helper
 from sklearn.datasets import load_digits
+from threadpoolctl import threadpool_limits
 
 import openane
 
@@ -85,6 +86,7 @@ def _gradients(weights: dict[str, Array], images: Array, labels: Array) -> dict[
 
 
 @cache
+@threadpool_limits.wrap(1)  # Threads only slow such small products.
 def train() -> onnx.ModelProto:
     """By SGD with momentum, in about a second."""
     images, labels = (array[HELD_OUT:] for array in dataset())

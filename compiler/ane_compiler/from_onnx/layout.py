@@ -99,7 +99,9 @@ def _pad(c: Composer, n: Call) -> Value:
     sides = np.zeros((2, x.rank), np.int64)
     sides[:, n.setting("axes", 3, list(range(x.rank)))] = np.reshape(pads, (2, -1))
     if mode == "constant":
-        return c.pad(x, sides[0].tolist(), sides[1].tolist(), float(np.ravel(n.setting("value", 2, 0))[0]))
+        return c.pad(
+            x, sides[0].tolist(), sides[1].tolist(), float(np.ravel(n.setting("value", 2, 0))[0])
+        )
     x = c.pad(x, *sides.clip(max=0).tolist())
     for axis, (before, after) in enumerate(sides.clip(min=0).T.tolist()):
         size = x.shape[axis]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ane_arch.config import LOGICAL_CORES, Config
 from ane_arch.modes import STEPS, PeOp
 from ane_arch.sizes import ceil_div, round_up
 from ane_arch.task import Task
@@ -66,7 +67,7 @@ def _legalise(
 ) -> tuple[View, Windowed]:
     """Rearrange the input until each axis has a size, a stride and a padding that a task can."""
     fill = -math.inf if isinstance(layer, Pooling) and layer.kind == "max" else 0
-    legal, holes = [], False
+    legal = []
     for axis, slide, count in zip((2, 3), slides, outputs, strict=True):
         slide = slide._replace(
             stride=slide.stride if count > 1 else 1,
@@ -85,15 +86,18 @@ def _legalise(
         elif isinstance(layer, Convolution) and slide.dilation > 1:
             spread = np.zeros(replaced(layer.weights.shape, axis, slide.reach), np.float16)
             spread.swapaxes(0, axis)[:: slide.dilation] = layer.weights.swapaxes(0, axis)
-            layer, holes = replace(layer, weights=spread), True
-        holes |= bool(slide.reach % slide.stride)
+            layer = replace(layer, weights=spread)
         legal.append(slide)
     down, across = legal
     layer = replace(layer, stride=(down.stride, across.stride), padding=(down.pad, across.pad))
     if isinstance(layer, Pooling):
         return steps.in_rows(x), replace(layer, size=(down.size, across.size))
-    # With few channels a core, a tap takes as long as its window's rows, whatever its weights.
-    return steps.in_rows(x), replace(layer, sparse=holes and len(layer.weights) > 16 * layer.groups)
+    # Sparse weights skip the taps that only pad or spread the kernel. But dense ones go two a cycle
+    # on a small plane, and with one channel a core a tap takes its time whatever its weight.
+    useful = math.prod(slide.size / round_up(slide.reach, slide.stride) for slide in legal)
+    dense_rate = 2 if math.prod(outputs) <= Config.lanes // 2 else 1
+    sparse = useful * dense_rate < 1 and len(layer.weights) > LOGICAL_CORES * layer.groups
+    return steps.in_rows(x), replace(layer, sparse=sparse)
 
 
 def _unfold(steps: Steps, x: View, axis: int, slide: Slide, count: int, fill: float) -> View:
