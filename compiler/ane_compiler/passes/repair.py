@@ -33,7 +33,7 @@ def repair(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> tuple[Graph,
     notes: list[str] = []
     graph = graph.with_nodes(_clamp_mask(node, notes) for node in graph.nodes)
     peaks: Peaks = defaultdict(float)
-    computed = [node.output for node in graph.nodes]
+    computed = [v for node in graph.nodes for v in (*node.inputs, node.output) if v.data is None]
     for sample in samples if computed else ():
         for value, array in reference.evaluate(graph, sample, computed).items():
             peaks[value] = max(peaks[value], _peak(array))
