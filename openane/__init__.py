@@ -8,11 +8,14 @@ if TYPE_CHECKING:
     from ane_arch.errors import InputError, ToolError
     from openane.api import Program, Result, load
     from openane.checking.report import Report
+    from openane.device import Device, DeviceArray
     from openane.errors import EngineFault, Mismatch
     from openane.models import check, compile
 
 __all__ = [
     "Config",
+    "Device",
+    "DeviceArray",
     "EngineFault",
     "InputError",
     "Mismatch",
@@ -30,6 +33,7 @@ _HOMES = (
     "ane_arch.config",
     "openane.errors",
     "openane.api",
+    "openane.device",
     "openane.checking.report",
     "openane.models",
 )

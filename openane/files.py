@@ -25,14 +25,15 @@ Slot = Port | Variable | Declared
 """An input of a program, or of a model that is yet to be compiled."""
 
 
+_MODEL_SUFFIXES = (".onnx", ".mlmodel", ".mlpackage", ".mlmodelc", ".mil")
 _PROGRAM_SUFFIXES = (".hwx", ".anec", ".anez", ".ane")
 _ONNX_OPENING = b"\x08"
 """The tag of a model's first field."""
 
 
 def is_model(path: Path) -> bool:
-    if path.suffix.lower() in (".onnx", *_PROGRAM_SUFFIXES):
-        return path.suffix.lower() == ".onnx"
+    if path.suffix.lower() in _MODEL_SUFFIXES + _PROGRAM_SUFFIXES:
+        return path.suffix.lower() in _MODEL_SUFFIXES
     with contextlib.suppress(OSError), path.open("rb") as file:
         return file.read(1) == _ONNX_OPENING
     return False

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ane_arch.anez import Model
     from openane.files import Arrays, Slot
 
+MODEL = "an .onnx, .mlmodel, .mlpackage or .mil model"
 _LEVELS = {
     "scale": "an image's pixels, 0 to 255, become (pixel * SCALE - MEAN) / STD; as in 1/255",
     "mean": "one number, or one a channel, as in 0.485,0.456,0.406",
@@ -89,3 +90,12 @@ def print_notes(model: "Model") -> None:
     for label, lines in (("On the host", found["host"]), ("Repair", found["repairs"])):
         for line in lines:
             print(f"{label}: {line}")
+
+
+def classes(model: "Model", outputs: "Arrays") -> dict[str, list[str]]:
+    """For each output with labels, the best label of each item in the batch."""
+    return {
+        v.name: [v.labels[n] for n in outputs[v.name].reshape(-1, len(v.labels)).argmax(axis=1)]
+        for v in model.outputs
+        if v.labels and not outputs[v.name].size % len(v.labels)
+    }

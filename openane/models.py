@@ -1,6 +1,7 @@
 """Compiling and checking models."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 Inputs = Mapping[str, ArrayLike]
 Calibration = Inputs | Sequence[Inputs] | None
 
+_MIL_OPENING = re.compile(r"\s*(//.*\n\s*)*program\s*\(")
+_COMPILED_MIL = "model.mil"
+"""In an `.mlmodelc` folder."""
+
 
 def compile(
     model: "str | Path | ModelProto",
@@ -30,10 +35,14 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Inputs | None = None,
     outputs: Sequence[str] = (),
+    blobs: Mapping[str, bytes] | None = None,
     calibrate: Calibration = None,
     config: Config | str | Path = "m1",
 ) -> Program:
-    """Compile an ONNX model for an engine with at least the L2 of `config`.
+    """Compile a model for the engine `config`, or any larger one.
+
+    `model` is a path (`.onnx`, `.mlmodel`, `.mlpackage` or `.mil`), an ONNX model, or MIL text,
+    whose weight files `blobs` may hold by their names.
 
     `shapes` fixes inputs with open lengths; an open batch is 1 by default. `constants` fixes
     inputs to values. `outputs` names tensors to compute instead of the model's own. With
@@ -41,7 +50,7 @@ def compile(
 
     Raises `InputError`, or `ToolError` without the `models` extra.
     """
-    source = open_model(model, outputs)
+    source = open_model(model, outputs, blobs)
     from ane_compiler.pipeline import prepare
 
     return build(prepare(source, shapes or {}, constants or {}), calibrate, load_config(config))
@@ -52,6 +61,7 @@ def check(
     inputs: Inputs,
     *,
     outputs: Sequence[str] = (),
+    blobs: Mapping[str, bytes] | None = None,
     calibrate: Calibration = None,
     tolerance: float = TOLERANCE,
     config: Config | str | Path = "m1",
@@ -61,15 +71,35 @@ def check(
     A tensor breaks when its relative error is over `tolerance`. Raises as `compile` does.
     """
     return check_source(
-        open_model(model, outputs), inputs, calibrate, tolerance, load_config(config)
+        open_model(model, outputs, blobs), inputs, calibrate, tolerance, load_config(config)
     )
 
 
-def open_model(model: "str | Path | ModelProto", outputs: Sequence[str]) -> Source:
-    with needs("models"):
-        from ane_compiler.from_onnx.model import OnnxModel
+def open_model(
+    model: "str | Path | ModelProto",
+    outputs: Sequence[str],
+    blobs: Mapping[str, bytes] | None = None,
+) -> Source:
     names = [outputs] if isinstance(outputs, str) else outputs
-    return OnnxModel(Path(model) if isinstance(model, str | os.PathLike) else model, names)
+    is_text = isinstance(model, str) and _MIL_OPENING.match(model)
+    given = Path(model) if isinstance(model, str | os.PathLike) and not is_text else model
+    if isinstance(given, Path) and (given / _COMPILED_MIL).is_file():
+        given /= _COMPILED_MIL
+    suffix = given.suffix.lower() if isinstance(given, Path) else ""
+    with needs("models"):
+        if isinstance(given, str) or (isinstance(given, Path) and suffix == ".mil"):
+            from ane_compiler.from_coreml.mil_program import open_mil
+
+            return open_mil(given, blobs or {}, names)
+        if blobs:
+            raise InputError("only MIL takes its weight files from memory")
+        if isinstance(given, Path) and suffix in (".mlmodel", ".mlpackage"):
+            from ane_compiler.from_coreml.model import open_coreml
+
+            return open_coreml(given, names)
+        from ane_compiler.from_onnx.model import OnnxModel
+
+        return OnnxModel(given, names)
 
 
 def prepare_for(source: Source, inputs: Inputs) -> "tuple[Prepared, dict[str, NDArray[Any]]]":

@@ -41,6 +41,8 @@ class Variable:
     dtype: str
     bar: int | None
     """None for an input that the engine does not read."""
+    labels: tuple[str, ...] = field(default=(), repr=False)
+    """A classifier's classes, in the order of its output's elements."""
 
     def convert(self, given: ArrayLike) -> NDArray[Any]:
         """`given` in this shape, with its values unchanged. Axes of length 1 may differ."""
@@ -173,7 +175,11 @@ def _read(archive: zipfile.ZipFile) -> Model:
     def variables(key: str) -> tuple[Variable, ...]:
         return tuple(
             Variable(
-                str(x["name"]), tuple(map(int, x["shape"])), np.dtype(x["dtype"]).name, x["bar"]
+                str(x["name"]),
+                tuple(map(int, x["shape"])),
+                np.dtype(x["dtype"]).name,
+                x["bar"],
+                tuple(map(str, x.get("labels", ()))),
             )
             for x in description[key]
         )

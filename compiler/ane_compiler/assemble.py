@@ -53,7 +53,7 @@ class Assembly:
 def assemble(graph: Graph, config: Config, *, chains: bool = True) -> Assembly:
     """Without `chains` the bits are the same, and every layer's result can be read back."""
     builder = Builder(config.l2_bytes, config.kmem_bytes)
-    selector, uses = Selector(graph, config.l2_bytes, chains), graph.uses()
+    selector, uses = Selector(graph, config, chains), graph.uses()
     steps = selector.steps
     ports: dict[Buffer, Place] = {}
 
@@ -64,7 +64,7 @@ def assemble(graph: Graph, config: Config, *, chains: bool = True) -> Assembly:
         return bar, View.dense(buffer, value.shape)
 
     inputs, outputs, lookups = [], [], []
-    for name, (value, dtype) in graph.inputs.items():
+    for name, (value, dtype, _) in graph.inputs.items():
         bar = None
         if uses[value]:
             bar, selector.views[value] = port(value, value.format, False)
@@ -96,12 +96,14 @@ def assemble(graph: Graph, config: Config, *, chains: bool = True) -> Assembly:
         except InputError as error:
             raise InputError(f"{node.origins[0].kind} {node.origins[0].name!r}: {error}") from None
         record(node.origins, node.output, selector.views[node.output])
-    for name, (value, dtype) in graph.outputs.items():
+    for name, (value, dtype, labels) in graph.outputs.items():
         format, is_whole = _BYTE_FORMATS.get(dtype, Format.FP16), np.dtype(dtype).kind in "biu"
         bar, target = port(value, format, True)
         steps.place(selector.view(value), target)
         record((Origin(name, "Output"),), value, target)
-        outputs.append(anez.Variable(name, value.shape, dtype if is_whole else format.dtype, bar))
+        outputs.append(
+            anez.Variable(name, value.shape, dtype if is_whole else format.dtype, bar, labels)
+        )
     if len(steps.steps) > Manager.task_count.limit:
         raise InputError(
             f"the model needs {len(steps.steps):,} tasks, and a job has at most "

@@ -53,6 +53,10 @@ class Convolution:
     shift: int = 0
     """The sums are divided by 2 ** shift."""
     sparse: bool = False
+    palettised: bool = False
+    """The weights are stored as indices, if they take few enough values."""
+    scale: NDArray[np.float16] | None = None
+    """A factor on the sums of each output channel."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ane_arch.config import LOGICAL_CORES, SUMS, Config
 from ane_arch.errors import InputError
 from ane_arch.kernel import Kernel
 from ane_arch.modes import (
+    PALETTE_BITS,
     STEPS,
     Activation,
     Format,
@@ -180,14 +181,30 @@ def _convolution(task: Task, layer: Convolution, kmem_bytes: int) -> Kernel:
     padded = np.pad(np.asarray(layer.weights, np.float16), spare)
     weights = padded.reshape(kernels, -1)[:, np.ravel_multi_index(taps.T, padded.shape[1:])]
     stored = layer.weights[0].size + len(taps) // 16 if layer.sparse else len(taps)
-    _size_rounds(task, 2 * (stored + 1), kmem_bytes)
+    present, palette = weights != 0 if layer.sparse else None, None
+    if layer.palettised and len(values := np.unique(weights)) <= 1 << PALETTE_BITS[-1]:
+        task.update(palette=1, palette_bits=min(b for b in PALETTE_BITS if len(values) <= 1 << b))
+        palette, weights = (
+            values,
+            np.searchsorted(values.astype(np.float32), weights).astype(np.uint8),
+        )
+    task.channel_scale = layer.scale is not None
+    _size_rounds(task, stored * kernel.value_bits(task) // 8 + 4, kmem_bytes)
 
-    def by_group(array: np.ndarray) -> np.ndarray:
+    def by_group(array: np.ndarray | None) -> np.ndarray | None:
+        if array is None:
+            return None
         repeated = np.concatenate([array] * batch)
         return repeated.reshape(task.groups, task.out_channels, phases, *array.shape[1:])
 
-    bias = None if layer.bias is None else by_group(layer.bias)
-    return Kernel(weights=by_group(weights), bias=bias, table=table)
+    return Kernel(
+        by_group(weights),
+        by_group(present),
+        by_group(layer.bias),
+        by_group(layer.scale),
+        palette,
+        table,
+    )
 
 
 def _split_groups(task: Task, groups: int) -> None:

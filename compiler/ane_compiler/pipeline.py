@@ -63,7 +63,7 @@ def prepare(
 
 def _samples(graph: Graph, entry: Mapping[str, ArrayLike]) -> list[dict[str, Array]]:
     stacks = {}
-    for name, (value, dtype) in graph.inputs.items():
+    for name, (value, dtype, _) in graph.inputs.items():
         if name not in entry:
             raise InputError(f"the calibration data lacks input {name!r}")
         array, variable = np.asarray(entry[name]), anez.Variable(name, value.shape, dtype, None)

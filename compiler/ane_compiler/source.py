@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -19,6 +20,8 @@ class Declared:
     dtype: str
     is_setting: bool = False
     """It decides a shape or an axis, so its value is needed to compile."""
+    usual: Dims | None = None
+    """What the model suggests for its open lengths."""
 
     def __str__(self) -> str:
         sizes = ("?" if size is None else str(size) for size in self.shape or ())
@@ -26,6 +29,7 @@ class Declared:
 
     def resolve(self, given: Sequence[int] | None) -> Dims:
         """`given` may lack axes of length 1. Without it, only a batch may be open, and is 1."""
+        given = self.usual if given is None else given
         if given is None:
             if self.shape is None or None in self.shape[1:]:
                 raise InputError(
@@ -67,6 +71,19 @@ class Source(ABC):
     @property
     def choices(self) -> str:
         return ", ".join(map(str, self.inputs)) or "nothing"
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Damage can surface as any exception of onnx, protobuf or NumPy."""
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{error.filename or what}: {error.strerror or error}") from None
+    except Exception as error:
+        raise InputError(f"{what} cannot be read: {' '.join(str(error).split())}") from None
 
 
 def refusal(causes: Iterable[tuple[Origin, str]]) -> InputError:

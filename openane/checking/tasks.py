@@ -66,7 +66,7 @@ def guesses(finished: Finished) -> Iterator[str]:
         return
     if task.bias:
         yield "bias"
-    if task.post_scale != ONE or task.post_shift:
+    if task.post_scale != ONE or task.post_shift or task.channel_scale:
         yield "post-scale"
     if task.unit_kernel and len(kernel.taps(task)) > 1:
         yield "pooling"

@@ -158,7 +158,7 @@ class Trials:
         results = model.name_outputs(model.program.collect(memory, job))
         errors = {
             name: compare(results[name], outputs[name], self.tolerance, value in probabilities)
-            for name, (value, _) in graph.outputs.items()
+            for name, (value, *_) in graph.outputs.items()
         }
         wrong = [graph.outputs[name].value for name, error in errors.items() if error.breaks]
         first, causes = blame.first_break(graph, records, layers, wrong)

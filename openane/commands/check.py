@@ -10,7 +10,7 @@ from openane.checking.report import TOLERANCE
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="an .onnx file")
+    parser.add_argument("model", type=Path, help=model_options.MODEL)
     model_options.add_inputs(parser)
     model_options.add_compilation(parser)
     parser.add_argument(

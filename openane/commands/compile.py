@@ -12,7 +12,7 @@ from openane import options as common
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="an .onnx file")
+    parser.add_argument("model", type=Path, help=model_options.MODEL)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.anez")
     parser.add_argument(
         "--shape",

@@ -10,9 +10,7 @@ from openane import options as common
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", type=Path, help="an .hwx, .anec or .anez program, or an .onnx model"
-    )
+    parser.add_argument("file", type=Path, help="an .hwx, .anec or .anez program, or a model")
     parser.add_argument("--task", type=int, metavar="N", help="only this task, counted from 0")
     common.add_json(parser)
 

@@ -13,9 +13,7 @@ from openane import options as common
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", type=Path, help="an .hwx, .anec or .anez program, or an .onnx model"
-    )
+    parser.add_argument("file", type=Path, help="an .hwx, .anec or .anez program, or a model")
     model_options.add_inputs(parser)
     parser.add_argument("--output", type=Path, metavar="OUT.npz", help="one array an output")
     model_options.add_compilation(parser)
@@ -65,9 +63,10 @@ def execute(options: argparse.Namespace) -> int:
     if options.output:
         files.write_arrays(options.output, result.outputs)
 
+    classes = model_options.classes(program.model, result.outputs) if program.model else {}
     if options.json:
         shapes = {n: {"shape": a.shape, "dtype": str(a.dtype)} for n, a in result.outputs.items()}
-        notes = model_options.notes(program.model) if program.model else {}
+        notes = {**model_options.notes(program.model), "classes": classes} if program.model else {}
         print(json.dumps({"backend": backend, **result.counters, "outputs": shapes, **notes}))
         return 0
     if program.model:
@@ -75,6 +74,8 @@ def execute(options: argparse.Namespace) -> int:
     for name, array in result.outputs.items():
         values = np.array2string(array.ravel(), threshold=8, max_line_width=200)
         print(f"{name!r} {array.shape} {array.dtype}: {values}")
+    for name, labels in classes.items():
+        print(f"{name!r} is highest for {', '.join(map(repr, labels))}")
     shown = (n for n in ("tasks", "macs", "saturations", "cycles") if n in result.counters)
     print(", ".join(f"{name} {result.counters[name]:,}" for name in shown))
     if backend != "golden" and not options.no_compare:

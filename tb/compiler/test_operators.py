@@ -98,6 +98,13 @@ def test_rearrangements():
     )
 
 
+def test_assignment_to_a_slice():
+    net = Net()
+    x, new = net.input(net.integers(2, 3, 7, most=99)), net.input(net.integers(2, 3, 2, most=99))
+    places = np.moveaxis(np.indices((2, 3, 7))[..., 2:4], 0, -1)
+    net.agrees(net.ScatterND(x, places, new), within=0)
+
+
 def test_norms():
     net = Net(opset=21)
     x, gain, offset = net.input(net.normal(2, 6, 5, 6, scale=300)), net.normal(6), net.normal(6)

@@ -235,4 +235,4 @@ def _position(c: Composer, n: Call) -> Value:
 def _running_sum(c: Composer, n: Call) -> Value:
     (axis,) = n.setting("axis", 1)
     terms = np.tri(n.x.shape[axis], k=-n.get("exclusive", 0), dtype=np.float32)
-    return c.linear(n.x, terms.T if n.get("reverse") else terms, axis)
+    return c.linear(n.x, constant(terms.T if n.get("reverse") else terms), axis)

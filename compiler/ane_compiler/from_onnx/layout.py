@@ -93,6 +93,24 @@ def _gather(c: Composer, n: Call) -> Value:
     return rows
 
 
+@converts("ScatterND", settings=[1])
+def _scatter(c: Composer, n: Call) -> Value:
+    """As exporters spell `x[..., a:b] = updates`."""
+    x, indices, updates = n.x, n[1].data, n[2]
+    if indices is None or n.get("reduction", "none") != "none":
+        raise Unsupported("its indices must be constant, with no reduction")
+    every = np.arange(x.size).reshape(x.shape)
+    targets = every[tuple(np.moveaxis(indices, -1, 0))].ravel()
+    for axis, places in enumerate(np.unravel_index(targets, x.shape)):
+        chosen = np.unique(places)
+        if np.array_equal(every.take(chosen, axis).ravel(), targets):
+            new = c.reshape(updates, replaced(x.shape, axis, len(chosen)))
+            order = np.arange(x.shape[axis])
+            order[chosen] = len(order) + np.arange(len(chosen))
+            return c.take(c.concat([x, new], axis), axis, order.tolist())
+    raise Unsupported("it must replace whole slices along one axis, in order")
+
+
 @converts("Pad", settings=[1, 2, 3])
 def _pad(c: Composer, n: Call) -> Value:
     x, pads, mode = n.x, n.setting("pads", 1), n.get("mode", "constant")

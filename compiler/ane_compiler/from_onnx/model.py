@@ -26,36 +26,23 @@ from ane_compiler.graph.composer import constant
 from ane_compiler.graph.core import Dims, Graph, Terminal, Value
 from ane_compiler.graph.ops import Array
 from ane_compiler.graph.reference import run_onnx
-from ane_compiler.source import Declared, Source, refusal
+from ane_compiler.source import Declared, Source, reading, refusal
 
 _OLDEST_OPSET, _CONVERTED_OPSET = 7, 13
 
 
-@contextlib.contextmanager
-def _reading(what: str) -> Iterator[None]:
-    """Damage can surface as any exception of onnx, protobuf or NumPy."""
-    try:
-        yield
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"{error.filename or what}: {error.strerror or error}") from None
-    except Exception as error:
-        raise InputError(f"{what} cannot be read: {' '.join(str(error).split())}") from None
-
-
 def _load(path: Path) -> onnx.ModelProto:
-    with _reading(f"{path}: the ONNX model"):
+    with reading(f"{path}: the ONNX model"):
         model = onnx.load(path, format="protobuf", load_external_data=False)
         if not model.graph.output:
             raise InputError(f"{path}: not an ONNX model, or one with no outputs")
-    with _reading(f"{path}: its external weights"):
+    with reading(f"{path}: its external weights"):
         onnx.load_external_data_for_model(model, str(path.parent))
     return model
 
 
 def read_tensor(path: Path) -> Array:
-    with _reading(f"{path}: the ONNX tensor"):
+    with reading(f"{path}: the ONNX tensor"):
         tensor = onnx.load_tensor(path, format="protobuf")
         return numpy_helper.to_array(tensor, str(path.parent))
 
@@ -127,7 +114,7 @@ class OnnxModel(Source):
 
     def __init__(self, model: Path | onnx.ModelProto, outputs: Sequence[str] = ()) -> None:
         self._written = _load(model) if isinstance(model, Path) else model
-        with _reading("the model"):
+        with reading("the model"):
             self._model = _modernised(self._written)
             graph = self._model.graph
             self._outputs = list(outputs or (output.name for output in graph.output))

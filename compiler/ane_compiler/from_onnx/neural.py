@@ -6,14 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ane_arch.modes import Format
 from ane_compiler.from_onnx.call import Call, converts
 from ane_compiler.graph import compound, ops
 from ane_compiler.graph.composer import Composer, Unsupported, constant
 from ane_compiler.graph.core import Dims, Value
 from ane_compiler.graph.ops import Slide
-
-_BYTES = {format.dtype: format for format in (Format.INT8, Format.UINT8)}
 
 
 def _slides(n: Call, sizes: Sequence[int], *, transposed: bool = False) -> list[Slide]:
@@ -194,9 +191,11 @@ def _grid(c: Composer, n: Call, first: int, axis: int, rank: int) -> tuple[Value
 
 
 def _quantise(c: Composer, n: Call, x: Value, first: int, axis: int) -> Value:
-    if n.output_dtype not in _BYTES:
+    if n.output_dtype not in compound.BYTES:
         raise Unsupported(f"the engine has no {n.output_dtype}")
-    return compound.quantise(c, x, *_grid(c, n, first, axis, x.rank), _BYTES[n.output_dtype])
+    return compound.quantise(
+        c, x, *_grid(c, n, first, axis, x.rank), compound.BYTES[n.output_dtype]
+    )
 
 
 def _dequantise(c: Composer, n: Call, first: int, axis: int) -> Value:

@@ -12,6 +12,7 @@ from ane_arch.errors import InputError
 from ane_compiler.from_onnx import arithmetic, layout, neural  # noqa: F401  They add converters.
 from ane_compiler.from_onnx.call import CONVERTERS, Call
 from ane_compiler.graph.composer import Composer, Unsupported, constant
+from ane_compiler.graph.compound import BYTES
 from ane_compiler.graph.core import Dims, Origin, Value
 from ane_compiler.graph.ops import Array
 from ane_compiler.graph.reference import run_onnx
@@ -89,18 +90,18 @@ class Walker:
                 continue
             try:
                 with np.errstate(all="ignore"):
-                    self._convert(node, scope, opset)
+                    self.convert(node, scope, opset)
             except (Unsupported, InputError) as error:
                 self.causes.append((origin, str(error)))
             except Exception as error:
                 # A malformed node can fail anywhere in onnx, onnxruntime or NumPy.
                 self.causes.append((origin, f"it is malformed: {error}"))
 
-    def _convert(self, node: onnx.NodeProto, scope: Scope, opset: int) -> None:
+    def convert(self, node: onnx.NodeProto, scope: Scope, opset: int) -> None:
         given = {name: scope[name] for name in node.input if name}
         if not _is_standard(node) or not defs.has(node.op_type) or subgraphs(node):
             raise Unsupported(NO_CONVERTER)
-        if (known := _constant_outputs(node, given, opset)) is not None:
+        if not _keeps_steps(node, given) and (known := _constant_outputs(node, given, opset)):
             scope |= {name: Typed.of(data) for name, data in known.items()}
             return
         schema = defs.get_schema(node.op_type, opset)
@@ -131,7 +132,7 @@ class Walker:
             if name:
                 element = inferred[name][1]
                 if value.data is not None:
-                    value = constant(value.data.astype(dtype_of(element), copy=False))
+                    value = constant(value.data.astype(dtype_of(element), copy=False), value.steps)
                 scope[name] = Typed(value, element)
 
     def _expand(
@@ -162,7 +163,7 @@ class Walker:
         opset = next((entry.version for entry in body.opset_import if not entry.domain), opset)
         for inner in body.node:
             try:
-                self._convert(_bound(inner, attributes, local), local, opset)
+                self.convert(_bound(inner, attributes, local), local, opset)
             except Unsupported as error:
                 raise Unsupported(f"it needs {inner.op_type}: {error}") from None
         scope |= {n: local[own] for n, own in zip(node.output, body.output, strict=False) if n}
@@ -214,6 +215,15 @@ def _infer(
             tensor.elem_type or (onnx.TensorProto.BOOL if is_boolean else first.element),
         )
     return found
+
+
+def _keeps_steps(node: onnx.NodeProto, given: Scope) -> bool:
+    """Whether the node makes or moves compressed weights, which only a converter keeps so."""
+    if node.op_type == "DequantizeLinear":
+        in_blocks = any(a.name == "block_size" and a.i for a in node.attribute)
+        return dtype_of(given[node.input[0]].element) in BYTES and not in_blocks
+    moves = node.op_type in ("Transpose", "Reshape", "Identity")
+    return moves and given[node.input[0]].value.steps is not None
 
 
 def _constant_outputs(node: onnx.NodeProto, given: Scope, opset: int) -> dict[str, Array] | None:

@@ -25,9 +25,23 @@ class Unsupported(Exception):
     """Why one node cannot be compiled. Importers gather these into one message."""
 
 
-def constant(data: ArrayLike) -> Value:
+def constant(data: ArrayLike, steps: ArrayLike | None = None) -> Value:
     array = np.asarray(data)
-    return Value(array.shape, data=array)
+    each = None if steps is None else np.broadcast_to(np.asarray(steps, np.float32), array.shape)
+    return Value(array.shape, data=array, steps=each)
+
+
+def row_steps(weights: Value) -> Array | None:
+    """Of compressed weights with one step for each output channel."""
+    if weights.steps is None:
+        return None
+    rows = weights.steps.reshape(len(weights.steps), -1)
+    return rows[:, 0].copy() if (rows == rows[:, :1]).all() else None
+
+
+def _moved(x: Value, move: Callable[[Array], Array]) -> Value:
+    assert x.data is not None
+    return constant(move(x.data), None if x.steps is None else move(x.steps))
 
 
 def as_float(data: Array) -> Array:
@@ -69,7 +83,7 @@ class Composer:
         if math.prod(shape) != x.size:
             raise Unsupported(f"shape {x.shape} cannot become {tuple(shape)}")
         if x.data is not None:
-            return constant(x.data.reshape(shape))
+            return _moved(x, lambda array: array.reshape(shape))
         return self.emit(ops.Reshape(), [x], shape)
 
     def with_rank(self, x: Value, rank: int) -> Value:
@@ -91,7 +105,7 @@ class Composer:
         if list(order) == sorted(order):
             return x
         if x.data is not None:
-            return constant(x.data.transpose(order))
+            return _moved(x, lambda array: array.transpose(order))
         return self.emit(ops.Transpose(tuple(order)), [x], [x.shape[axis] for axis in order])
 
     def swap_last(self, x: Value) -> Value:
@@ -177,7 +191,8 @@ class Composer:
         """Exact, because the engine's zero times infinity is zero."""
         return self.add(self.mul(condition, if_true), self.mul(self.sub(1, condition), if_false))
 
-    def linear(self, x: Value, weights: Array, axis: int) -> Value:
+    def linear(self, x: Value, weights: Value, axis: int) -> Value:
+        assert weights.data is not None
         axis %= x.rank
-        op = ops.Linear(weights=as_float(weights), axis=axis)
-        return self.emit(op, [x], replaced(x.shape, axis, len(weights)))
+        op = ops.Linear(weights=as_float(weights.data), steps=row_steps(weights), axis=axis)
+        return self.emit(op, [x], replaced(x.shape, axis, weights.shape[0]))

@@ -9,11 +9,19 @@ import numpy as np
 from ane_arch.modes import Format
 from ane_arch.sizes import ceil_div
 from ane_compiler.graph import ops
-from ane_compiler.graph.composer import Composer, Unsupported, as_float, constant, replaced
+from ane_compiler.graph.composer import (
+    Composer,
+    Unsupported,
+    as_float,
+    constant,
+    replaced,
+    row_steps,
+)
 from ane_compiler.graph.core import Dims, Value
 from ane_compiler.graph.ops import Array, Slide
 from ane_compiler.layers import as_plane
 
+BYTES = {format.dtype: format for format in (Format.INT8, Format.UINT8)}
 _ROW = 4096
 
 
@@ -77,9 +85,9 @@ def matmul(c: Composer, a: Value, b: Value) -> Value:
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*stack, a.shape[-2], b.shape[-1])
     if b.data is not None and math.prod(b.shape[:-2]) == 1:
-        return c.reshape(c.linear(a, b.data.reshape(b.shape[-2:]).T, -1), shape)
+        return c.reshape(c.linear(a, c.swap_last(c.reshape(b, b.shape[-2:])), -1), shape)
     if a.data is not None and math.prod(a.shape[:-2]) == 1:
-        return c.reshape(c.linear(b, a.data.reshape(a.shape[-2:]), -2), shape)
+        return c.reshape(c.linear(b, c.reshape(a, a.shape[-2:]), -2), shape)
     a, b = (c.broadcast(x, stack + x.shape[-2:]) for x in (a, b))
     return c.emit(ops.MatMul(), [a, b], shape)
 
@@ -99,7 +107,8 @@ def conv(
         return _conv_by_matmul(c, x, weights, slides, groups, shape)
     down, across = _planar(slides)
     kernel = as_float(weights.data).reshape(*weights.shape[:2], down.size, across.size)
-    return c.emit(ops.Conv(weights=kernel, slides=(down, across), groups=groups), [x], shape)
+    op = ops.Conv(weights=kernel, steps=row_steps(weights), slides=(down, across), groups=groups)
+    return c.emit(op, [x], shape)
 
 
 def _taps(c: Composer, x: Value, slides: Sequence[Slide], shape: Dims) -> list[Value]:
@@ -191,7 +200,7 @@ def resample(c: Composer, x: Value, axis: int, matrix: Array) -> Value:
     outputs, inputs = matrix.shape
     nearest = matrix.argmax(axis=1)
     if not np.array_equal(matrix, nearest[:, None] == np.arange(inputs)):
-        return c.linear(x, matrix, axis)
+        return c.linear(x, constant(matrix), axis)
     times = outputs // inputs
     if not np.array_equal(nearest, np.arange(inputs).repeat(times)):
         return c.take(x, axis, nearest.tolist())
@@ -205,4 +214,5 @@ def quantise(c: Composer, x: Value, scale: Value, zero: Value, format: Format) -
 
 
 def dequantise(c: Composer, x: Value, scale: Value, zero: Value) -> Value:
-    return c.mul(c.sub(x, zero), scale)
+    y = c.mul(c.sub(x, zero), scale)
+    return y if y.data is None else constant(y.data, scale.data)

@@ -19,6 +19,8 @@ class Value:
     shape: Dims
     format: Format = Format.FP16
     data: Array | None = field(default=None, repr=False)
+    steps: Array | None = field(default=None, repr=False)
+    """Of compressed weights, and of their shape: `data / steps` takes few distinct values."""
 
     @property
     def rank(self) -> int:
@@ -59,6 +61,8 @@ class Terminal(NamedTuple):
 
     value: Value
     dtype: str
+    labels: tuple[str, ...] = ()
+    """A classifier's classes."""
 
 
 class Lookup(NamedTuple):

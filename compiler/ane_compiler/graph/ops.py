@@ -74,6 +74,8 @@ class Weighted(Summing):
     weights: Array
     """Output channels come first."""
     bias: Array | None = None
+    steps: Array | None = None
+    """Of compressed weights, for each output channel: `weights / steps` takes few values."""
     axis: int = 1
     """The axis of the channels."""
     sealed: bool = False

@@ -53,7 +53,7 @@ def evaluate(
 ) -> dict[Value, Array]:
     """The `wanted` values of a graph that is not yet fused."""
     writer = _Writer()
-    for name, (value, _) in graph.inputs.items():
+    for name, (value, *_) in graph.inputs.items():
         writer.names[value] = writer.feed(np.reshape(inputs[name], value.shape))
     for lookup in graph.lookups:
         rows = lookup.table[inputs[lookup.indices].astype(np.int64)]

@@ -14,6 +14,7 @@ from ane_compiler.lowering import windows
 from ane_compiler.lowering.activations import nonlinearity
 from ane_compiler.lowering.steps import Step, Steps
 from ane_compiler.lowering.views import Buffer, View, merged_axes
+from ane_compiler.lowering.weights import convolution
 
 
 def linear(steps: Steps, op: ops.Linear, x: View) -> View:
@@ -29,7 +30,7 @@ def linear(steps: Steps, op: ops.Linear, x: View) -> View:
         steps.reshaped(view.transpose([op.axis, *others]), (1, view.shape[op.axis], *plane))
         for view in (x, y)
     )
-    windows.emit(steps, windows.convolution(steps, op), source, result)
+    windows.emit(steps, convolution(steps, op), source, result)
     return y
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ane_arch.config import Config
 from ane_compiler import layers
 from ane_compiler.graph import ops
 from ane_compiler.graph.composer import as_float
@@ -19,8 +20,8 @@ _SHORT_REVERSAL = 8
 
 
 class Selector:
-    def __init__(self, graph: Graph, l2_bytes: int, chains: bool) -> None:
-        self.steps = Steps(l2_bytes)
+    def __init__(self, graph: Graph, config: Config, chains: bool) -> None:
+        self.steps = Steps(config)
         self.views: dict[Value, View] = {}
         self._uses, self._chains = graph.uses(), chains
         self._chainable: Value | None = None

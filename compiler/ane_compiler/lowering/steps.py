@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ane_arch.config import Config
 from ane_arch.modes import Format
 from ane_compiler.graph.core import Dims
 from ane_compiler.layers import LARGEST, Elementwise, Layer, Pointwise, Pooling, as_plane
@@ -44,11 +45,11 @@ class LostConstant(NamedTuple):
 
 
 class Steps:
-    def __init__(self, l2_bytes: int) -> None:
-        self.l2_bytes = l2_bytes
+    def __init__(self, config: Config) -> None:
+        self.l2_bytes, self.palettes = config.l2_bytes, config.palettes
         self.steps: list[Step] = []
         self.lost: list[LostConstant] = []
-        self._channels = l2_bytes // _STAGING_SHARE
+        self._channels = config.l2_bytes // _STAGING_SHARE
         self._copies: dict[tuple[View, Dims], View] = {}
 
     def halves(self, values: ArrayLike, role: str) -> NDArray[np.float16]:

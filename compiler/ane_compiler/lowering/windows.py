@@ -17,6 +17,7 @@ from ane_compiler.layers import LARGEST, Convolution, Elementwise, Layer, Pointw
 from ane_compiler.lowering.activations import nonlinearity
 from ane_compiler.lowering.steps import Step, Steps
 from ane_compiler.lowering.views import View
+from ane_compiler.lowering.weights import convolution
 
 Windowed = Convolution | Pooling
 
@@ -43,17 +44,6 @@ def window(steps: Steps, op: ops.Conv | ops.Pool, x: View, shape: Dims) -> View:
             steps, replace(layer, phases=phases) if isinstance(layer, Convolution) else layer, x, y
         )
     return steps.reshaped(y.take(2, range(height)).take(3, range(width)), shape)
-
-
-def convolution(steps: Steps, op: ops.Weighted) -> Convolution:
-    gain = 2.0**op.shift
-    weights = steps.halves(op.weights * gain if op.shift else op.weights, "weights")
-    return Convolution(
-        weights.reshape(*weights.shape, *(1,) * (4 - weights.ndim)),
-        None if op.bias is None else steps.halves(op.bias * gain, "bias"),
-        activation=nonlinearity(op.activation),
-        shift=op.shift,
-    )
 
 
 def _layer(steps: Steps, op: ops.Conv | ops.Pool) -> Windowed:
@@ -162,8 +152,8 @@ def _split_outputs(steps: Steps, layer: Windowed, x: View, y: View, groups: int)
         piece = layer
         if isinstance(layer, Convolution):
             rows = _scaled(part, len(layer.weights) // units)
-            bias = None if layer.bias is None else layer.bias[rows]
-            piece = replace(layer, weights=layer.weights[rows], bias=bias)
+            bias, scale = (None if x is None else x[rows] for x in (layer.bias, layer.scale))
+            piece = replace(layer, weights=layer.weights[rows], bias=bias, scale=scale)
             piece = replace(piece, groups=len(part) if groups > 1 else 1)
         source = x.take(1, _scaled(part, x.shape[1] // groups)) if groups > 1 else x
         emit(steps, piece, source, y.take(1, _scaled(part, y.shape[1] // units)))

@@ -49,6 +49,8 @@ def _scale_or_offset(first: Node, layer: ops.Weighted, second: Node, kind: str) 
     weights, bias = layer.weights, np.zeros(rows) if layer.bias is None else layer.bias
     if kind == "mul":
         weights, bias = (weights.T * values.astype(weights.dtype)).T, bias * values
+        if layer.steps is not None:
+            layer = replace(layer, steps=layer.steps * np.where(values, values, 1))
     else:
         bias = bias + values
     return first.absorbing(

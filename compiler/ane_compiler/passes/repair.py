@@ -116,9 +116,9 @@ def _rescale_regions(graph: Graph, peaks: Peaks, notes: list[str]) -> Graph:
         peaks[node.output] *= 2.0**after
         if isinstance(op := node.op, ops.Weighted) and (before or after):
             bias = None if op.bias is None else op.bias * 2.0**after
-            node = replace(
-                node, op=replace(op, weights=op.weights * 2.0 ** (after - before), bias=bias)
-            )
+            gain = 2.0 ** (after - before)
+            steps = None if op.steps is None else op.steps * gain
+            node = replace(node, op=replace(op, weights=op.weights * gain, bias=bias, steps=steps))
             changes = [f"its result is stored times 2^{after}"] * bool(after)
             changes += [f"its weights undo its input's 2^{before}"] * bool(before)
             notes.append(f"{_named(node)}: {', and '.join(changes)}")

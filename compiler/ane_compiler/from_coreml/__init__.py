@@ -1,0 +1,1 @@
+"""The importers of Core ML models and of MIL text."""

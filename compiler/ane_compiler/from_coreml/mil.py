@@ -1,0 +1,111 @@
+"""A MIL function, as its text and its protobuf both give it, and its weight blobs."""
+
+import math
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ane_compiler.graph.composer import Unsupported
+from ane_compiler.graph.ops import Array
+
+DTYPES = {
+    "fp16": "float16",
+    "fp32": "float32",
+    "fp64": "float64",
+    "bool": "bool",
+    "string": "str",
+    **{
+        f"{kind}{bits}": f"{kind}{max(bits, 8)}"
+        for kind in ("int", "uint")
+        for bits in (4, 8, 16, 32, 64)
+    },
+    **{f"uint{bits}": "uint8" for bits in (1, 2, 3, 6)},
+}
+_ROOT = "@model_path/"
+_BLOB_HEADER = struct.Struct("<IIQQ")
+"""A sentinel, the element type, and the data's size and offset (apple/coremltools, MILBlob)."""
+_SENTINEL = 0xDEADBEEF
+
+
+class Type(NamedTuple):
+    element: str
+    shape: tuple[int | None, ...] = ()
+
+
+class Blob(NamedTuple):
+    type: Type
+    path: str
+    offset: int
+
+
+class Reference(NamedTuple):
+    name: str
+
+
+Argument = Reference | Array | Blob
+
+
+@dataclass(frozen=True)
+class Operation:
+    kind: str
+    outputs: list[tuple[str, Type]]
+    arguments: dict[str, list[Argument]]
+    """Inputs and attributes alike."""
+
+
+@dataclass(frozen=True)
+class Function:
+    inputs: dict[str, Type]
+    operations: list[Operation]
+    outputs: list[str]
+
+
+def unpack(raw: bytes | memoryview, type: Type) -> Array:
+    """Elements of under a byte are packed from the least significant bit."""
+    if type.element not in DTYPES or None in type.shape:
+        raise Unsupported(f"a constant cannot be {type.element} of shape {type.shape}")
+    shape, digits = tuple(filter(None, type.shape)), type.element.lstrip("uint")
+    count = math.prod(size or 0 for size in type.shape)
+    dtype = np.dtype(DTYPES[type.element])
+    bits = int(digits) if digits.isdigit() else 8 * dtype.itemsize
+    if len(raw) * 8 < count * bits:
+        raise Unsupported(f"its data has {len(raw):,} bytes, too few for shape {type.shape}")
+    if bits >= 8:
+        return np.frombuffer(raw, dtype, count).reshape(shape if count else 0)
+    weights = 1 << np.arange(bits)
+    weights[-1] *= -1 if dtype.kind == "i" else 1
+    stream = np.unpackbits(np.frombuffer(raw, np.uint8), count=count * bits, bitorder="little")
+    return np.reshape(stream.reshape(-1, bits) @ weights.astype(dtype), shape)
+
+
+class Blobs:
+    """Weight files: those given in memory, or else those in the model's folder."""
+
+    def __init__(self, folder: Path | None, in_memory: Mapping[str, bytes]) -> None:
+        self._folder = folder
+        self._files = {name.removeprefix(_ROOT): data for name, data in in_memory.items()}
+
+    def read(self, blob: Blob) -> Array:
+        raw = memoryview(self._file(blob.path.removeprefix(_ROOT)))
+        header = raw[max(blob.offset, 0) :][: _BLOB_HEADER.size]
+        fields = _BLOB_HEADER.unpack(header) if len(header) == _BLOB_HEADER.size else (0,) * 4
+        sentinel, _, size, start = fields
+        if sentinel != _SENTINEL:
+            raise Unsupported(f"{blob.path!r} has no blob at offset {blob.offset}")
+        return unpack(raw[start : start + size], blob.type)
+
+    def _file(self, name: str) -> bytes:
+        if name not in self._files:
+            if self._folder is None:
+                raise Unsupported(f"the weight file {name!r} is not given")
+            if Path(name).is_absolute() or ".." in Path(name).parts:
+                raise Unsupported(f"the weight file {name!r} lies outside the model's folder")
+            try:
+                self._files[name] = (self._folder / name).read_bytes()
+            except OSError as error:
+                raise Unsupported(f"the weight file {name!r}: {error.strerror}") from None
+        return self._files[name]

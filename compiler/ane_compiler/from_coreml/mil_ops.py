@@ -1,0 +1,374 @@
+"""MIL's operations (apple.github.io/coremltools, "MIL Ops")."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ane_compiler.from_coreml.mil import Type, unpack
+from ane_compiler.from_coreml.operators import Operators
+from ane_compiler.graph import compound
+from ane_compiler.graph.composer import Unsupported, as_float, constant
+from ane_compiler.graph.core import Value
+from ane_compiler.graph.ops import Array, Ramp
+
+_REQUIRED: Any = object()
+
+
+@dataclass(frozen=True)
+class Call:
+    kind: str
+    arguments: Mapping[str, Sequence[Value]]
+
+    @property
+    def x(self) -> Value:
+        return self["x"]
+
+    def __getitem__(self, name: str) -> Value:
+        if not self.arguments.get(name):
+            raise Unsupported(f"its argument {name!r} is missing")
+        return self.arguments[name][0]
+
+    def optional(self, name: str) -> Value | None:
+        return self[name] if name in self.arguments else None
+
+    def array(self, name: str) -> Array:
+        if (data := self[name].data) is None:
+            raise Unsupported(f"its {name} must be constant")
+        return data
+
+    def get(self, name: str, default: Any = _REQUIRED) -> Any:
+        absent = name not in self.arguments and default is not _REQUIRED
+        return default if absent else self.array(name).item()
+
+    def ints(self, name: str, default: Any = _REQUIRED) -> list[int]:
+        absent = name not in self.arguments and default is not _REQUIRED
+        return list(map(int, default if absent else self.array(name).ravel()))
+
+
+Converter = Callable[[Operators, Call], Value | Sequence[Value]]
+
+_UNARY = {
+    "relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "erf": "Erf",
+    "exp": "Exp", "sqrt": "Sqrt", "abs": "Abs", "floor": "Floor", "ceil": "Ceil", "round": "Round",
+    "sign": "Sign", "sin": "Sin", "cos": "Cos", "softplus": "Softplus", "softsign": "Softsign",
+}  # fmt: skip
+_BINARY = {
+    "add": "Add", "sub": "Sub", "mul": "Mul", "real_div": "Div", "pow": "Pow", "maximum": "Max",
+    "minimum": "Min", "logical_and": "Min", "logical_or": "Max", "equal": "Equal", "less": "Less",
+    "greater": "Greater", "less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual",
+}  # fmt: skip
+_REDUCTIONS = {
+    "sum": "Sum", "mean": "Mean", "max": "Max", "min": "Min", "l1_norm": "L1", "l2_norm": "L2",
+    "sum_square": "SumSquare", "log_sum": "LogSum", "log_sum_exp": "LogSumExp", "prod": "Prod",
+}  # fmt: skip
+
+
+def _window(n: Call) -> dict[str, Any]:
+    axes, kind = n.x.rank - 2, n.get("pad_type", "valid")
+    window: dict[str, Any] = {"strides": n.ints("strides", [1] * axes)}
+    if n.kind.startswith("conv"):
+        window |= {"dilations": n.ints("dilations", [1] * axes), "group": n.get("groups", 1)}
+    if kind == "custom":
+        pads = n.ints("pad")
+        return {**window, "pads": pads[::2] + pads[1::2]}
+    modes = {"valid": "VALID", "same": "SAME_UPPER", "same_lower": "SAME_LOWER"}
+    if kind not in modes:
+        raise Unsupported(f"its pad_type is {kind!r}")
+    return {**window, "auto_pad": modes[kind]}
+
+
+def _conv_transpose(o: Operators, n: Call) -> Value:
+    window, weights = _window(n), n["weight"]
+    if "output_shape" in n.arguments and not window.get("auto_pad", "").startswith("SAME"):
+        # What the stated shape has beyond the natural one lies at the far end.
+        axes = n.x.rank - 2
+        cropped = np.reshape(window.get("pads", [0] * 2 * axes), (2, -1)).sum(axis=0)
+        steps = (np.array(n.x.shape[2:]) - 1) * window["strides"]
+        natural = steps + (np.array(weights.shape[2:]) - 1) * window["dilations"] + 1 - cropped
+        window["output_padding"] = (n.ints("output_shape")[-axes:] - natural).tolist()
+    return o("ConvTranspose", n.x, weights, n.optional("bias"), **window)
+
+
+def _pool(o: Operators, n: Call) -> Value:
+    window = _window(n) | {"kernel_shape": n.ints("kernel_sizes")}
+    window["ceil_mode"] = int(n.get("ceil_mode", False))
+    if n.kind == "max_pool":
+        return o("MaxPool", n.x, **window)
+    counts_padding = not n.get("exclude_padding_from_average", False)
+    return o("AveragePool", n.x, count_include_pad=int(counts_padding), **window)
+
+
+def _matmul(o: Operators, n: Call) -> Value:
+    def product(*operands: Value) -> list[Value]:
+        flags = (n.get("transpose_x", False), n.get("transpose_y", False))
+        return [
+            o.c.swap_last(v) if f and v.rank > 1 else v
+            for v, f in zip(operands, flags, strict=True)
+        ]
+
+    a, b = product(n.x, n["y"])
+    rows = all(v.rank == 4 and v.shape[2] == 1 for v in (n.x, n["y"]))
+    if rows and a.shape[-1] != b.shape[-2]:
+        # Notes on the M4 write a C by S matrix as [1, C, 1, S] even here. Core ML's own rules
+        # reject that, so this reading is `ours`.
+        y = o("MatMul", *product(*(o("Squeeze", v, [2]) for v in (n.x, n["y"]))))
+        return o("Unsqueeze", y, [2])
+    return o("MatMul", a, b)
+
+
+def _affine(o: Operators, n: Call, y: Value, axes: Sequence[int]) -> Value:
+    shape = [size if axis in axes else 1 for axis, size in enumerate(y.shape)]
+    gamma, beta = (v and o.c.reshape(v, shape) for v in map(n.optional, ("gamma", "beta")))
+    return o.c.add(o.c.mul(y, gamma or 1), beta or 0)
+
+
+def _layer_norm(o: Operators, n: Call) -> Value:
+    axes = [axis % n.x.rank for axis in n.ints("axes", range(n.x.rank))]
+    return _affine(o, n, o.standardise(n.x, axes, n.get("epsilon", 1e-5)), axes)
+
+
+def _batch_norm(o: Operators, n: Call) -> Value:
+    ones = np.ones(n["mean"].shape)
+    gamma, beta = n.optional("gamma") or ones, n.optional("beta") or 0 * ones
+    parts = (gamma, beta, n["mean"], n["variance"])
+    return o("BatchNormalization", n.x, *parts, epsilon=float(n.get("epsilon", 1e-5)))
+
+
+def _attention(o: Operators, n: Call) -> Value:
+    c, query, mask = o.c, n["query"], n.optional("attn_mask")
+    scores = compound.matmul(c, c.mul(query, query.shape[-1] ** -0.5), c.swap_last(n["key"]))
+    if mask is not None and mask.data is not None and mask.data.dtype == np.bool_:
+        mask = constant(np.where(mask.data, 0, -np.inf))
+    return compound.matmul(c, compound.softmax(c, c.add(scores, mask or 0), -1), n["value"])
+
+
+def _slice_by_index(o: Operators, n: Call) -> Value:
+    clear = [0] * n.x.rank
+    begins, ends = (
+        [
+            None if masked else at
+            for at, masked in zip(n.ints(k), n.ints(f"{k}_mask", clear), strict=True)
+        ]
+        for k in ("begin", "end")
+    )
+    ranges = list(zip(begins, ends, n.ints("stride", [1] * n.x.rank), strict=True))
+    return o.strided(n.x, ranges, list(map(bool, n.ints("squeeze_mask", clear))))
+
+
+def _slice_by_size(o: Operators, n: Call) -> Value:
+    x = n.x
+    for axis, (begin, size) in enumerate(zip(n.ints("begin"), n.ints("size"), strict=True)):
+        x = o.c.take(x, axis, range(x.shape[axis])[begin:][: None if size < 0 else size])
+    return x
+
+
+def _gather(o: Operators, n: Call) -> Value:
+    if n.get("batch_dims", 0):
+        raise Unsupported("it has batch_dims")
+    return o.gather(n.x, n["indices"], n.get("axis", 0))
+
+
+def _pad(o: Operators, n: Call) -> Value:
+    pads, mode = n.ints("pad"), n.get("mode", "constant").replace("replicate", "edge")
+    pads = [0] * (2 * n.x.rank - len(pads)) + pads
+    return o("Pad", n.x, pads[::2] + pads[1::2], float(n.get("constant_val", 0)), mode=mode)
+
+
+def _reshape(o: Operators, n: Call) -> Value:
+    """A zero copies a length, counting from the last axis."""
+    shape = n.ints("shape")
+    return o("Reshape", n.x, [size or n.x.shape[k - len(shape)] for k, size in enumerate(shape)])
+
+
+def _upsample(o: Operators, n: Call) -> Value:
+    factors = (n.get(f"scale_factor_{side}", 1) for side in ("height", "width"))
+    size = [math.floor(s * f + 1e-4) for s, f in zip(n.x.shape[-2:], factors, strict=True)]
+    if n.kind == "upsample_nearest_neighbor":
+        return o.resize(n.x, size, "nearest", "asymmetric")
+    corners = n.get("align_corners", True)
+    centres = "half_pixel" if n.get("half_pixel_centers", True) else "asymmetric"
+    return o.resize(n.x, size, "linear", "align_corners" if corners else centres)
+
+
+def _resize(o: Operators, n: Call) -> Value:
+    size = [n.get(f"target_size_{side}", 1) for side in ("height", "width")]
+    if n.kind == "resize_nearest_neighbor":
+        return o.resize(n.x, size, "nearest", "half_pixel")
+    modes = {
+        "STRICT_ALIGN_CORNERS": "align_corners", "ALIGN_CORNERS": "align_corners",
+        "DEFAULT": "asymmetric", "UNALIGN_CORNERS": "half_pixel",
+    }  # fmt: skip
+    if (mode := n.get("sampling_mode", "DEFAULT")) not in modes:
+        raise Unsupported(f"its sampling_mode is {mode!r}")
+    return o.resize(n.x, size, "linear", modes[mode])
+
+
+def _cast(o: Operators, n: Call) -> Value:
+    target = n.get("dtype")
+    if target.startswith("fp"):
+        return n.x
+    if n.x.data is not None:
+        return constant(n.x.data.astype(np.bool_ if target == "bool" else np.int64))
+    is_input = any(t.value is n.x and "int" in t.dtype for t in o.c.graph.inputs.values())
+    if target == "bool":
+        return o.c.sub(1, o("Equal", n.x, 0.0))
+    return n.x if is_input else o.c.function("trunc", n.x)
+
+
+def _blocks(array: Array, shape: Sequence[int]) -> Array:
+    """Each element of `array` repeated over its block of `shape`."""
+    for axis, size in enumerate(shape):
+        array = array.repeat(size // array.shape[axis], axis) if array.shape[axis] > 1 else array
+    return as_float(array)
+
+
+def _int8_weights(o: Operators, n: Call) -> Value:
+    if n.kind == "constexpr_affine_dequantize":
+        codes = n.array("quantized_data")
+        shape = [-1 if axis == n.get("axis") % codes.ndim else 1 for axis in range(codes.ndim)]
+        scale, zero = (as_float(n.array(name)).reshape(shape) for name in ("scale", "zero_point"))
+    else:
+        codes = n.array("data")
+        scale = _blocks(n.array("scale"), codes.shape)
+        zero = _blocks(n.array("offset"), codes.shape) if n.optional("offset") else np.zeros(1)
+    return constant(((codes - zero) * scale).astype(np.float32), scale)
+
+
+def _palettised_weights(o: Operators, n: Call) -> Value:
+    table, indices = as_float(n.array("lut")), n.array("indices")
+    if "shape" in n.arguments:
+        packed = Type(f"uint{len(table).bit_length() - 1}", tuple(n.ints("shape")))
+        return constant(table[unpack(indices.tobytes(), packed)], 1)
+    if table.shape[-1] != 1:
+        raise Unsupported("its palette holds vectors")
+    grid = np.indices(indices.shape, sparse=True)
+    blocks = [at * table.shape[axis] // at.size for axis, at in enumerate(grid)]
+    return constant(table[*blocks, indices, 0], 1)
+
+
+def _sparse_weights(o: Operators, n: Call) -> Value:
+    mask = n.array("mask")
+    if "shape" in n.arguments:
+        mask = unpack(mask.tobytes(), Type("uint1", tuple(n.ints("shape"))))
+    dense = np.zeros(mask.shape, np.float32)
+    dense[mask != 0] = n.array("nonzero_data")
+    return constant(dense)
+
+
+def _grid(o: Operators, n: Call) -> list[Value]:
+    parts = (n["scale"], n.optional("zero_point") or constant(0))
+    return [o.c.along(part, n.get("axis", 0), n["input"].rank) for part in parts]
+
+
+def _quantize(o: Operators, n: Call) -> Value:
+    scale, zero = _grid(o, n)
+    return compound.quantise(o.c, n["input"], scale, zero, compound.BYTES[n.get("output_dtype")])
+
+
+def _with(kind: str, *names: str) -> Converter:
+    return lambda o, n: o(kind, n.x, **{name: float(n.get(name)) for name in names})
+
+
+def _guarded(o: Operators, n: Call, epsilon: float) -> Value:
+    return o.c.add(n.x, n.get("epsilon", epsilon))
+
+
+CONVERTERS: dict[str, Converter] = {
+    **dict.fromkeys(_UNARY, lambda o, n: o(_UNARY[n.kind], n.x)),
+    **dict.fromkeys(_BINARY, lambda o, n: o(_BINARY[n.kind], n.x, n["y"])),
+    **dict.fromkeys(
+        (f"reduce_{name}" for name in _REDUCTIONS),
+        lambda o, n: o(
+            f"Reduce{_REDUCTIONS[n.kind.removeprefix('reduce_')]}",
+            n.x,
+            n.ints("axes", range(n.x.rank)),
+            keepdims=int(n.get("keep_dims", False)),
+        ),
+    ),
+    "reduce_argmax": lambda o, n: o(
+        "ArgMax", n.x, axis=n.get("axis", -1), keepdims=int(n.get("keep_dims", False))
+    ),
+    "const": lambda o, n: n["val"],
+    "identity": lambda o, n: n.x,
+    "cast": _cast,
+    "shape": lambda o, n: constant(n.x.shape),
+    "fill": lambda o, n: constant(np.broadcast_to(n.get("value", 0.0), n.ints("shape"))),
+    "range_1d": lambda o, n: constant(np.arange(n.get("start"), n.get("end"), n.get("step"))),
+    "floor_div": lambda o, n: constant(n.array("x") // n.array("y")),
+    "square": lambda o, n: o.c.mul(n.x, n.x),
+    "exp2": lambda o, n: o.c.function("exp2", n.x),
+    "log": lambda o, n: o.c.log(_guarded(o, n, 0)),
+    "rsqrt": lambda o, n: o.c.function("rsqrt", _guarded(o, n, 1e-12)),
+    "inverse": lambda o, n: o.c.function("reciprocal", _guarded(o, n, 1e-4)),
+    "not_equal": lambda o, n: o.c.sub(1, o("Equal", n.x, n["y"])),
+    "logical_not": lambda o, n: o.c.sub(1, n.x),
+    "select": lambda o, n: o.c.where(n["cond"], n["a"], n["b"]),
+    "gelu": lambda o, n: (
+        o.c.mul(n.x, o.c.function("sigmoid", o.c.mul(n.x, 1.702)))
+        if n.get("mode", "").startswith("SIGMOID")
+        else o.c.function("gelu", n.x)
+    ),
+    "silu": lambda o, n: o.c.mul(n.x, o.c.function("sigmoid", n.x)),
+    "relu6": lambda o, n: o.c.ramp(n.x, Ramp(lowest=0, highest=6)),
+    "clip": lambda o, n: o("Clip", n.x, n["alpha"], n["beta"]),
+    "threshold": lambda o, n: o("Clip", n.x, n["alpha"]),
+    "leaky_relu": _with("LeakyRelu", "alpha"),
+    "thresholded_relu": _with("ThresholdedRelu", "alpha"),
+    "elu": _with("Elu", "alpha"),
+    "sigmoid_hard": _with("HardSigmoid", "alpha", "beta"),
+    "linear_activation": lambda o, n: o.c.add(o.c.mul(n.x, n["alpha"]), n.get("beta", 0)),
+    "scaled_tanh": lambda o, n: o.c.mul(o("Tanh", o.c.mul(n.x, n["beta"])), n["alpha"]),
+    "prelu": lambda o, n: o("PRelu", n.x, o.c.along(n["alpha"], 1, n.x.rank)),
+    "softmax": lambda o, n: compound.softmax(o.c, n.x, n.get("axis", -1)),
+    "conv": lambda o, n: o("Conv", n.x, n["weight"], n.optional("bias"), **_window(n)),
+    "conv_transpose": _conv_transpose,
+    "linear": lambda o, n: o.c.add(
+        o("MatMul", n.x, o.c.swap_last(n["weight"])), n.optional("bias") or 0
+    ),
+    "matmul": _matmul,
+    "einsum": lambda o, n: o("Einsum", *n.arguments["values"], equation=n.get("equation")),
+    "scaled_dot_product_attention": _attention,
+    "max_pool": _pool,
+    "avg_pool": _pool,
+    "batch_norm": _batch_norm,
+    "layer_norm": _layer_norm,
+    "instance_norm": lambda o, n: _affine(
+        o, n, o.standardise(n.x, range(2, n.x.rank), n.get("epsilon", 1e-5)), [1]
+    ),
+    "reshape": _reshape,
+    "flatten2d": lambda o, n: o("Flatten", n.x, axis=n.get("axis", 1)),
+    "expand_dims": lambda o, n: o("Unsqueeze", n.x, n.ints("axes")),
+    "squeeze": lambda o, n: o("Squeeze", n.x, n.ints("axes", []) or None),
+    "transpose": lambda o, n: o.c.transpose(n.x, [axis % n.x.rank for axis in n.ints("perm")]),
+    "concat": lambda o, n: o.concat(
+        n.arguments["values"], n.get("axis"), n.get("interleave", False)
+    ),
+    "stack": lambda o, n: o.stack(n.arguments["values"], n.get("axis")),
+    "split": lambda o, n: o.split(
+        n.x, n.get("axis"), n.get("num_splits", 1), n.ints("split_sizes", [])
+    ),
+    "slice_by_index": _slice_by_index,
+    "slice_by_size": _slice_by_size,
+    "gather": _gather,
+    "pad": _pad,
+    "tile": lambda o, n: o("Tile", n.x, n.ints("reps")),
+    "pixel_shuffle": lambda o, n: o(
+        "DepthToSpace", n.x, blocksize=n.get("upscale_factor"), mode="CRD"
+    ),
+    "depth_to_space": lambda o, n: o("DepthToSpace", n.x, blocksize=n.get("block_size")),
+    "space_to_depth": lambda o, n: o("SpaceToDepth", n.x, blocksize=n.get("block_size")),
+    "upsample_nearest_neighbor": _upsample,
+    "upsample_bilinear": _upsample,
+    "resize_nearest_neighbor": _resize,
+    "resize_bilinear": _resize,
+    "quantize": _quantize,
+    "dequantize": lambda o, n: compound.dequantise(o.c, n["input"], *_grid(o, n)),
+    "constexpr_cast": lambda o, n: n["source_val"],
+    "constexpr_affine_dequantize": _int8_weights,
+    "constexpr_blockwise_shift_scale": _int8_weights,
+    "constexpr_lut_to_dense": _palettised_weights,
+    "constexpr_sparse_to_dense": _sparse_weights,
+}

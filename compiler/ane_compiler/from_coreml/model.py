@@ -1,0 +1,71 @@
+"""Opens `.mlmodel` and `.mlpackage` models."""
+
+import contextlib
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ane_arch.errors import InputError
+from ane_compiler.from_coreml import mil, mil_proto
+from ane_compiler.from_coreml.importer import Importer
+from ane_compiler.from_coreml.mil_program import MilProgram
+from ane_compiler.from_coreml.network import Network
+from ane_compiler.source import reading
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Away from macOS, coremltools reports each part of itself that is missing."""
+    logger = logging.getLogger("coremltools")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        yield
+    logger.setLevel(level)
+
+
+with _quiet():
+    from coremltools.proto import Model_pb2
+
+
+def open_coreml(path: Path, outputs: Sequence[str]) -> Importer:
+    with reading(f"{path}: the Core ML model"):
+        file = _root_model(path) if path.is_dir() else path
+        spec = Model_pb2.Model.FromString(file.read_bytes())
+        description, kind = spec.description, spec.WhichOneof("Type") or "empty"
+        source: Importer
+        if kind.startswith("neuralNetwork"):
+            source = Network(description, getattr(spec, kind), list(outputs))
+        elif kind == "mlProgram":
+            function = mil_proto.read_function(
+                spec.mlProgram, description.defaultFunctionName or "main"
+            )
+            source = MilProgram(function, mil.Blobs(file.parent, {}), list(outputs))
+            usual = {feature.name: _usual_shape(feature.type) for feature in description.input}
+            source.inputs = [replace(given, usual=usual.get(given.name)) for given in source.inputs]
+        else:
+            raise InputError(f"{path}: the model is {kind}, not a neural network or an ML Program")
+        images = {feature.name: feature.type.imageType for feature in description.input}
+        source.bgr_inputs = [
+            name for name, image in images.items() if image.colorSpace == image.BGR
+        ]
+        return source
+
+
+def _root_model(package: Path) -> Path:
+    manifest = json.loads((package / "Manifest.json").read_text(encoding="utf-8"))
+    inside = Path(manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"])
+    if inside.is_absolute() or ".." in inside.parts:
+        raise InputError(f"{package}: its manifest points outside the package")
+    return package / "Data" / inside
+
+
+def _usual_shape(type: Any) -> tuple[int, ...] | None:
+    if not type.HasField("imageType"):
+        return tuple(type.multiArrayType.shape) or None
+    image = type.imageType
+    return 1, 3 if image.colorSpace in (image.RGB, image.BGR) else 1, image.height, image.width

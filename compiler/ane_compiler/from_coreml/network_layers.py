@@ -1,0 +1,391 @@
+"""The layers of a Core ML NeuralNetwork (apple/coremltools, mlmodel/format/NeuralNetwork.proto).
+
+The first version's layers see the last three axes as C, H and W; later ones take any rank.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce, wraps
+from typing import Any
+
+import numpy as np
+
+from ane_compiler.from_coreml.operators import Operators
+from ane_compiler.graph import compound
+from ane_compiler.graph.composer import Unsupported, constant
+from ane_compiler.graph.core import Value
+from ane_compiler.graph.ops import Ramp
+
+Converter = Callable[..., Value | Sequence[Value]]
+"""Takes the operators, the layer's parameters, then its inputs."""
+
+
+def weights(given: Any, *shape: int, channel_axis: int = 0) -> Value:
+    """In any of the stored forms. Quantised values are packed from the most significant bit."""
+    shape = tuple(map(int, shape))
+    if given.float16Value or given.floatValue:
+        half = np.frombuffer(given.float16Value, "<f2").astype(np.float32)
+        return constant(
+            (half if half.size else np.array(given.floatValue, np.float32)).reshape(shape)
+        )
+    how, bits = given.quantization, given.quantization.numberOfBits
+    if not (given.rawValue or given.int8RawValue) or not 1 <= bits <= 8:
+        raise Unsupported("its weights are missing")
+    codes: Any = np.frombuffer(given.int8RawValue, np.int8)
+    if given.rawValue:
+        stream = np.unpackbits(np.frombuffer(given.rawValue, np.uint8))
+        count = math.prod(shape) if min(shape) > 0 else len(stream) // bits
+        codes = stream[: count * bits].reshape(-1, bits) @ (1 << np.arange(bits)[::-1]).astype("u1")
+    codes = codes.reshape(shape)
+    if how.HasField("lookupTableQuantization"):
+        return constant(np.array(how.lookupTableQuantization.floatValue, np.float32)[codes], 1)
+    along = [-1 if axis == channel_axis else 1 for axis in range(len(shape))]
+    scale = np.array(how.linearQuantization.scale, np.float32).reshape(along)
+    bias = np.array(how.linearQuantization.bias or [0], np.float32).reshape(along)
+    return constant(codes * scale + bias, scale)
+
+
+def _planar(converter: Callable[..., Value]) -> Converter:
+    """For a layer that takes NCHW, whatever lies ahead of C."""
+
+    @wraps(converter)
+    def convert(o: Operators, p: Any, x: Value, *others: Value) -> Value:
+        x = o.c.with_rank(x, max(x.rank, 3))
+        y = converter(o, p, o.c.reshape(x, (math.prod(x.shape[:-3]), *x.shape[-3:])), *others)
+        return o.c.reshape(y, x.shape[:-3] + y.shape[1:])
+
+    return convert
+
+
+def _borders(amounts: Any) -> list[int]:
+    sides = amounts.borderAmounts
+    return [s.startEdgeSize for s in sides] + [s.endEdgeSize for s in sides] if sides else [0] * 4
+
+
+def _window(p: Any) -> dict[str, Any]:
+    window: dict[str, Any] = {"strides": list(p.stride) or [1, 1]}
+    if p.HasField("same"):
+        return {**window, "auto_pad": ("SAME_UPPER", "SAME_LOWER")[p.same.asymmetryMode]}
+    return {**window, "pads": _borders(p.valid.paddingAmounts)}
+
+
+@_planar
+def _convolution(o: Operators, p: Any, x: Value) -> Value:
+    groups, size, window = p.nGroups or 1, list(p.kernelSize) or [3, 3], _window(p)
+    window |= {"group": groups, "dilations": list(p.dilationFactor) or [1, 1]}
+    bias = weights(p.bias, p.outputChannels) if p.hasBias else None
+    if not p.isDeconvolution:
+        return o(
+            "Conv", x, weights(p.weights, p.outputChannels, p.kernelChannels, *size), bias, **window
+        )
+    kernel = weights(p.weights, p.kernelChannels, p.outputChannels // groups, *size, channel_axis=1)
+    if p.outputShape and "pads" in window:
+        reach = (np.array(size) - 1) * window["dilations"] + 1
+        whole = (np.array(x.shape[2:]) - 1) * window["strides"] + reach
+        window["pads"][2:] = (whole - window["pads"][:2] - list(p.outputShape)).clip(0).tolist()
+        natural = whole - window["pads"][:2] - window["pads"][2:]
+        window["output_padding"] = (list(p.outputShape) - natural).tolist()
+    elif p.outputShape:
+        window["output_shape"] = list(p.outputShape)
+    return o("ConvTranspose", x, kernel, bias, **window)
+
+
+@_planar
+def _pooling(o: Operators, p: Any, x: Value) -> Value:
+    if p.type == p.L2:
+        raise Unsupported("it is an L2 pool")
+    kind = "MaxPool" if p.type == p.MAX else "AveragePool"
+    if p.globalPooling:
+        return o(f"Global{kind}", x)
+    window = _window(p) | {"kernel_shape": list(p.kernelSize) or [3, 3]}
+    if p.HasField("includeLastPixel"):
+        window |= {"pads": (list(p.includeLastPixel.paddingAmounts) or [0, 0]) * 2, "ceil_mode": 1}
+    if p.type == p.AVERAGE:
+        window["count_include_pad"] = int(not p.avgPoolExcludePadding)
+    return o(kind, x, **window)
+
+
+def _activation(o: Operators, activation: Any, x: Value) -> Value:
+    kind, c = activation.WhichOneof("NonlinearityType"), o.c
+    p = getattr(activation, kind)
+    plain = {"ReLU": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid"}
+    plain |= {"softsign": "Softsign", "softplus": "Softplus"}
+    with_alpha = {"leakyReLU": "LeakyRelu", "thresholdedReLU": "ThresholdedRelu", "ELU": "Elu"}
+    if kind in plain:
+        return o(plain[kind], x)
+    if kind in with_alpha:
+        return o(with_alpha[kind], x, alpha=p.alpha)
+    if kind == "sigmoidHard":
+        return o("HardSigmoid", x, alpha=p.alpha, beta=p.beta)
+    if kind == "linear":
+        return c.add(c.mul(x, p.alpha), p.beta)
+    if kind == "scaledTanh":
+        return c.mul(o("Tanh", c.mul(x, p.beta)), p.alpha)
+    if kind == "PReLU":
+        return o("PRelu", x, weights(p.alpha, -1, 1, 1))
+    return c.mul(o("Softplus", c.mul(x, weights(p.beta, -1, 1, 1))), weights(p.alpha, -1, 1, 1))
+
+
+def _inner_product(o: Operators, p: Any, x: Value) -> Value:
+    count, lead = p.outputChannels, x.shape[:-1] if x.rank < 4 else x.shape[:-3]
+    rows = o.c.reshape(x, (math.prod(lead), p.inputChannels))
+    bias = weights(p.bias, count) if p.hasBias else None
+    y = o("Gemm", rows, weights(p.weights, count, p.inputChannels), bias, transB=1)
+    return o.c.reshape(y, (*lead, count, *(1, 1) * (x.rank >= 4)))
+
+
+def _batched_matmul(o: Operators, p: Any, a: Value, b: Value | None = None) -> Value:
+    if b is not None:
+        a, b = (
+            o.c.swap_last(x) if flag else x for x, flag in ((a, p.transposeA), (b, p.transposeB))
+        )
+        return o("MatMul", a, b)
+    matrix = weights(p.weights, p.weightMatrixSecondDimension, p.weightMatrixFirstDimension)
+    return o.c.add(o("MatMul", a, o.c.swap_last(matrix)), weights(p.bias, -1) if p.hasBias else 0)
+
+
+@_planar
+def _batch_norm(o: Operators, p: Any, x: Value) -> Value:
+    gamma, beta = weights(p.gamma, -1), weights(p.beta, -1)
+    epsilon = p.epsilon or 1e-5
+    if not p.computeMeanVar:
+        moments = weights(p.mean, -1), weights(p.variance, -1)
+        return o("BatchNormalization", x, gamma, beta, *moments, epsilon=epsilon)
+    y = o.standardise(x, [2, 3] if p.instanceNormalization else [0, 2, 3], epsilon)
+    return o.c.add(o.c.mul(y, o.c.along(gamma, 1, 4)), o.c.along(beta, 1, 4))
+
+
+def _planes(given: Any, shape: Sequence[int]) -> Value:
+    """[1] and [C] stand for [1, 1, 1] and [C, 1, 1]."""
+    return weights(given, *(*shape, 1, 1)[:3])
+
+
+@_planar
+def _padding(o: Operators, p: Any, x: Value) -> Value:
+    top, left, bottom, right = _borders(p.paddingAmounts)
+    modes = {"constant": "constant", "reflection": "reflect", "replication": "edge"}
+    pads = [0, 0, top, left, 0, 0, bottom, right]
+    return o("Pad", x, pads, p.constant.value, mode=modes[p.WhichOneof("PaddingType")])
+
+
+def _crop(o: Operators, p: Any, x: Value, like: Value | None = None) -> Value:
+    top, left, bottom, right = _borders(p.cropAmounts)
+    height, width = x.shape[-2] - top - bottom, x.shape[-1] - left - right
+    if like is not None:
+        (top, left), (height, width) = p.offset, like.shape[-2:]
+    rows = o.c.take(x, -2, range(x.shape[-2])[top : top + height])
+    return o.c.take(rows, -1, range(x.shape[-1])[left : left + width])
+
+
+@_planar
+def _upsample(o: Operators, p: Any, x: Value) -> Value:
+    factors = list(p.scalingFactor or p.fractionalScalingFactor) or [1, 1]
+    size = [int(length * factor) for length, factor in zip(x.shape[2:], factors, strict=True)]
+    if p.mode == p.NN:
+        return o.resize(x, size, "nearest", "asymmetric")
+    return o.resize(
+        x, size, "linear", ("asymmetric", "align_corners", "half_pixel")[p.linearUpsampleMode]
+    )
+
+
+@_planar
+def _resize_bilinear(o: Operators, p: Any, x: Value) -> Value:
+    modes = ("align_corners", "align_corners", "asymmetric", "half_pixel")
+    return o.resize(x, list(p.targetSize) or [1, 1], "linear", modes[p.mode.samplingMethod])
+
+
+def _unary(o: Operators, p: Any, x: Value) -> Value:
+    c = o.c
+    x = c.add(c.mul(x, p.scale or 1), p.shift)
+    if p.type in (p.RSQRT, p.INVERSE):
+        return c.function(
+            "rsqrt" if p.type == p.RSQRT else "reciprocal", c.add(x, p.epsilon or 1e-6)
+        )
+    if p.type in (p.POWER, p.THRESHOLD):
+        return o("Pow" if p.type == p.POWER else "Clip", x, p.alpha)
+    return o({p.SQRT: "Sqrt", p.EXP: "Exp", p.LOG: "Log", p.ABS: "Abs"}[p.type], x)
+
+
+@_planar
+def _reduce(o: Operators, p: Any, x: Value) -> Value:
+    axes = ([1, 2, 3], [2, 3], [1], [2], [3])[p.axis]
+    if p.mode == p.ARGMAX:
+        return o("ArgMax", x, axis=axes[0])
+    if p.mode == p.LOGSUM:
+        return o("ReduceSum", o.c.log(o.c.add(x, p.epsilon or 1e-6)), axes)
+    kinds = ("Sum", "Mean", "Prod", "", "SumSquare", "L1", "L2", "Max", "Min")
+    return o(f"Reduce{kinds[p.mode]}", x, axes)
+
+
+@_planar
+def _flatten(o: Operators, p: Any, x: Value) -> Value:
+    x = o.c.transpose(x, (0, 2, 3, 1)) if p.mode == p.CHANNEL_LAST else x
+    return o.c.reshape(x, (x.shape[0], x.size // x.shape[0], 1, 1))
+
+
+@_planar
+def _reshape(o: Operators, p: Any, x: Value) -> Value:
+    channels, height, width = p.targetShape[-3:]
+    if p.mode == p.CHANNEL_FIRST:
+        return o.c.reshape(x, (x.shape[0], channels, height, width))
+    pixels = o.c.reshape(o.c.transpose(x, (0, 2, 3, 1)), (x.shape[0], height, width, channels))
+    return o.c.transpose(pixels, (0, 3, 1, 2))
+
+
+def _permute(o: Operators, p: Any, x: Value) -> Value:
+    """Of the sequence, C, H and W. A sequence of one goes without its axis."""
+    whole = o.c.transpose(o.c.with_rank(x, 5), (1, 0, 2, 3, 4))
+    y = o.c.transpose(whole, [0, *(axis + 1 for axis in p.axis or range(4))])
+    y = o.c.transpose(y, (1, 0, 2, 3, 4))
+    return o.c.reshape(y, y.shape[1:]) if x.rank == 4 and y.shape[0] == 1 else y
+
+
+@_planar
+def _reorganize(o: Operators, p: Any, x: Value) -> Value:
+    if p.mode == p.SPACE_TO_DEPTH:
+        return o("SpaceToDepth", x, blocksize=p.blockSize)
+    return o(
+        "DepthToSpace", x, blocksize=p.blockSize, mode="CRD" if p.mode == p.PIXEL_SHUFFLE else "DCR"
+    )
+
+
+def _slice_static(o: Operators, p: Any, x: Value) -> Value:
+    begins, ends = (
+        [None if masked else at for at, masked in zip(ids, masks, strict=True)]
+        for ids, masks in ((p.beginIds, p.beginMasks), (p.endIds, p.endMasks))
+    )
+    ranges = list(zip(begins, ends, p.strides, strict=True))
+    return o.strided(x, ranges, list(p.squeezeMasks) or [False] * x.rank)
+
+
+def _layer_norm(o: Operators, p: Any, x: Value) -> Value:
+    gamma, beta = (weights(part, *p.normalizedShape) for part in (p.gamma, p.beta))
+    return o("LayerNormalization", x, gamma, beta, axis=-len(p.normalizedShape), epsilon=p.eps)
+
+
+def _constant_pad(o: Operators, p: Any, x: Value) -> Value:
+    if p.padToGivenOutputSizeMode:
+        raise Unsupported("it pads to a given size")
+    return o.c.pad(x, p.padAmounts[::2], p.padAmounts[1::2], p.value)
+
+
+def _l2_normalize(o: Operators, p: Any, x: Value) -> Value:
+    energy = compound.reduce(o.c, "sum", o.c.mul(x, x), [-3, -2, -1])
+    return o.c.mul(x, o.c.function("rsqrt", o.c.add(energy, p.epsilon or 1e-6)))
+
+
+def _mvn(o: Operators, p: Any, x: Value) -> Value:
+    axes = [-3, -2, -1] if p.acrossChannels else [-2, -1]
+    if p.normalizeVariance:
+        return o.standardise(x, axes, p.epsilon or 1e-6)
+    return o.c.sub(x, compound.mean(o.c, x, axes))
+
+
+def _embedding(o: Operators, p: Any, x: Value) -> Value:
+    table = o.c.swap_last(weights(p.weights, p.embeddingSize, p.vocabSize))
+    rows = o.gather(table, o.c.reshape(x, x.shape[:-1]), 0)
+    return o.c.add(rows, weights(p.bias, -1) if p.hasBias else 0)
+
+
+def _same(kind: str) -> Converter:
+    return lambda o, p, *inputs: reduce(lambda a, b: o(kind, a, b), inputs)
+
+
+def _with_alpha(kind: str) -> Converter:
+    return lambda o, p, *inputs: _same(kind)(o, p, *inputs, *[p.alpha] * (len(inputs) == 1))
+
+
+def _function(kind: str) -> Converter:
+    return lambda o, p, x: o(kind, x)
+
+
+def _reduction(kind: str) -> Converter:
+    return lambda o, p, x: o(
+        f"Reduce{kind}", x, None if p.reduceAll else list(p.axes), keepdims=int(p.keepDims)
+    )
+
+
+_BROADCASTING = {
+    "add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "pow": "Pow",
+    "max": "Max", "min": "Min",
+}  # fmt: skip
+_FUNCTIONS = ("ceil", "floor", "sign", "round", "sin", "cos", "tanh", "erf", "gelu")
+_REDUCTIONS = ("L1", "L2", "Max", "Min", "Sum", "Mean", "LogSum", "SumSquare", "LogSumExp")
+
+CONVERTERS: dict[str, Converter] = {
+    **{f"{name}Broadcastable": _same(kind) for name, kind in _BROADCASTING.items()},
+    **{name: _function(name.title()) for name in _FUNCTIONS},
+    **{f"reduce{name}": _reduction(name) for name in _REDUCTIONS},
+    "convolution": _convolution,
+    "pooling": _pooling,
+    "activation": _activation,
+    "innerProduct": _inner_product,
+    "batchedMatmul": _batched_matmul,
+    "batchnorm": _batch_norm,
+    "layerNormalization": _layer_norm,
+    "l2normalize": _l2_normalize,
+    "mvn": _mvn,
+    "lrn": _planar(
+        lambda o, p, x: o("LRN", x, size=p.localSize, alpha=p.alpha, beta=p.beta, bias=p.k or 1.0)
+    ),
+    "softmax": lambda o, p, x: compound.softmax(o.c, x, -3 if x.rank >= 3 else -1),
+    "softmaxND": lambda o, p, x: compound.softmax(o.c, x, p.axis),
+    "embeddingND": _embedding,
+    "add": _with_alpha("Add"),
+    "multiply": _with_alpha("Mul"),
+    "max": _same("Max"),
+    "min": _same("Min"),
+    "greaterThan": _with_alpha("Greater"),
+    "lessThan": _with_alpha("Less"),
+    "equal": _with_alpha("Equal"),
+    "whereBroadcastable": lambda o, p, condition, a, b: o.c.where(condition, a, b),
+    "average": lambda o, p, *inputs: o("Mean", *inputs),
+    "scale": lambda o, p, x: o.c.add(
+        o.c.mul(x, _planes(p.scale, p.shapeScale)), _planes(p.bias, p.shapeBias) if p.hasBias else 0
+    ),
+    "bias": lambda o, p, x: o.c.add(x, _planes(p.bias, p.shape)),
+    "unary": _unary,
+    "exp2": lambda o, p, x: o.c.function("exp2", x),
+    "clip": lambda o, p, x: o("Clip", x, p.minVal, p.maxVal),
+    "clampedReLU": lambda o, p, x: o.c.ramp(
+        o.c.ramp(x, Ramp(left_slope=p.alpha)), Ramp(highest=p.beta)
+    ),
+    "reduce": _reduce,
+    "argMax": lambda o, p, x: o("ArgMax", x, axis=p.axis, keepdims=int(not p.removeDim)),
+    "loadConstant": lambda o, p: weights(p.data, 1, *p.shape),
+    "loadConstantND": lambda o, p: weights(p.data, *p.shape),
+    "getShape": lambda o, p, x: constant(x.shape),
+    "copy": lambda o, p, x: x,
+    "padding": _padding,
+    "constantPad": _constant_pad,
+    "crop": _crop,
+    "upsample": _upsample,
+    "resizeBilinear": _resize_bilinear,
+    "flatten": _flatten,
+    "flattenTo2D": lambda o, p, x: o("Flatten", x, axis=p.axis),
+    "reshape": _reshape,
+    "reshapeStatic": lambda o, p, x: o("Reshape", x, list(p.targetShape)),
+    "rankPreservingReshape": lambda o, p, x: o("Reshape", x, list(p.targetShape)),
+    "reshapeLike": lambda o, p, x, like: o.c.reshape(x, like.shape),
+    "squeeze": lambda o, p, x: o("Squeeze", x, None if p.squeezeAll else list(p.axes)),
+    "expandDims": lambda o, p, x: o("Unsqueeze", x, list(p.axes)),
+    "broadcastToStatic": lambda o, p, x: o("Expand", x, list(p.targetShape)),
+    "tile": lambda o, p, x: o("Tile", x, [1] * (x.rank - len(p.reps)) + list(p.reps)),
+    "permute": _permute,
+    "transpose": lambda o, p, x: o("Transpose", x, perm=list(p.axes)),
+    "reorganizeData": _reorganize,
+    "concat": lambda o, p, *parts: (
+        o.c.concat([o.c.with_rank(part, 5) for part in parts], 0)
+        if p.sequenceConcat
+        else o("Concat", *parts, axis=-3)
+    ),
+    "concatND": lambda o, p, *parts: o.concat(parts, p.axis, p.interleave),
+    "stack": lambda o, p, *parts: o.stack(parts, p.axis),
+    "split": lambda o, p, x: o.many("Split", p.nOutputs, x, axis=-3, num_outputs=p.nOutputs),
+    "splitND": lambda o, p, x: o.split(x, p.axis, p.numSplits, list(p.splitSizes)),
+    "slice": lambda o, p, x: o(
+        "Slice", x, [p.startIndex], [p.endIndex], [p.axis - 3], [p.stride or 1]
+    ),
+    "sliceStatic": _slice_static,
+    "gather": lambda o, p, table, indices: o.gather(table, indices, p.axis),
+}

@@ -1,0 +1,101 @@
+"""Core ML's layers are mostly ONNX's under other names, so they share its converters."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from ane_arch.errors import InputError
+from ane_compiler.from_onnx.walk import Causes, Typed, Walker
+from ane_compiler.graph import compound
+from ane_compiler.graph.composer import Unsupported, constant, replaced
+from ane_compiler.graph.core import Origin, Value
+
+_OPSET = 22
+
+
+class Blocked(Exception):
+    """A node reads the result of one that was refused."""
+
+
+class Operators:
+    def __init__(self) -> None:
+        self._walker = Walker(_OPSET)
+        self.c = self._walker.composer
+        self.causes: Causes = []
+
+    @contextmanager
+    def converting(self, name: str, kind: str) -> Iterator[None]:
+        """Notes why the node fails, if it does, and goes on."""
+        self.c.origin = origin = Origin(name, kind)
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except Blocked:
+            pass
+        except (Unsupported, InputError) as error:
+            self.causes.append((origin, str(error)))
+        except Exception as error:
+            self.causes.append((origin, f"it is malformed: {error}"))
+
+    def many(self, kind: str, count: int, *inputs: Any, **attributes: Any) -> list[Value]:
+        """An ONNX operator. A `Value` is taken as FP32, and a list or an array as it is."""
+        scope = {f"in{n}": _typed(given) for n, given in enumerate(inputs) if given is not None}
+        names = [f"in{n}" * (given is not None) for n, given in enumerate(inputs)]
+        outputs = [f"out{n}" for n in range(count)]
+        self._walker.convert(helper.make_node(kind, names, outputs, **attributes), scope, _OPSET)
+        return [scope[name].value for name in outputs]
+
+    def __call__(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
+        return self.many(kind, 1, *inputs, **attributes)[0]
+
+    def gather(self, table: Value, indices: Value, axis: int) -> Value:
+        if indices.data is not None:
+            return self("Gather", table, indices.data.astype(np.int64), axis=axis)
+        return self("Gather", table, Typed(indices, TensorProto.INT64), axis=axis)
+
+    def strided(
+        self, x: Value, ranges: Sequence[tuple[int | None, int | None, int]], gone: Sequence[bool]
+    ) -> Value:
+        """Python's slices, one an axis. An axis that is `gone` is indexed by its start."""
+        for axis, ((start, stop, step), dropped) in enumerate(zip(ranges, gone, strict=True)):
+            every = range(x.shape[axis])
+            x = self.c.take(x, axis, [every[start or 0]] if dropped else every[start:stop:step])
+        return self.c.reshape(
+            x, [n for n, dropped in zip(x.shape, gone, strict=True) if not dropped]
+        )
+
+    def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        return self("Concat", *(self("Unsqueeze", part, [axis]) for part in parts), axis=axis)
+
+    def concat(self, parts: Sequence[Value], axis: int, interleave: bool) -> Value:
+        if not interleave:
+            return self("Concat", *parts, axis=axis)
+        shape, axis = parts[0].shape, axis % parts[0].rank
+        return self.c.reshape(
+            self.stack(parts, axis + 1), replaced(shape, axis, shape[axis] * len(parts))
+        )
+
+    def split(self, x: Value, axis: int, count: int, sizes: list[int]) -> list[Value]:
+        sizes = sizes or [x.shape[axis] // count] * count
+        return self.many("Split", len(sizes), x, sizes, axis=axis)
+
+    def resize(self, x: Value, size: Sequence[int], mode: str, transformation: str) -> Value:
+        how = {"mode": mode, "coordinate_transformation_mode": transformation}
+        return self("Resize", x, None, None, [*x.shape[:-2], *size], nearest_mode="floor", **how)
+
+    def standardise(self, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+        return compound.standardise(self.c, x, axes, epsilon)[0]
+
+
+def _typed(given: Any) -> Typed:
+    if isinstance(given, Typed):
+        return given
+    if not isinstance(given, Value):
+        array = np.asarray(given)
+        return Typed.of(array.astype(np.float32) if array.dtype.kind == "f" else array)
+    if given.data is not None:
+        given = constant(given.data.astype(np.float32, copy=False), given.steps)
+    return Typed(given, TensorProto.FLOAT)

@@ -1,0 +1,223 @@
+"""MIL as text and as an ML Program, against NumPy and coremltools' own evaluation."""
+
+import re
+import struct
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import openane
+from ane_compiler.graph.reference import run_onnx
+from tb.compiler.nets import Net, assert_close
+from tb.data import DATA, needs_data
+
+CONV = """program(1.3)
+[buildInfo = dict<string, string>({{"coremltools-version", "9.0"}})]
+{
+    func main<ios18>(tensor<fp16, [1, 4, 1, 8]> x) {
+        tensor<int32, [2]> ones = const()[name = string("ones"), val = tensor<int32, [2]>([1, 1])];
+        tensor<string, []> kind = const()[val = tensor<string, []>("valid")];
+        tensor<fp16, [3, 4, 1, 1]> w = const()[val = tensor<fp16, [3, 4, 1, 1]>(
+            BLOBFILE(path = string("@model_path/weights/weight.bin"), offset = uint64(64)))];
+        tensor<fp16, [1, 3, 1, 8]> y = conv(x = x, weight = w, strides = ones, pad_type = kind);
+        tensor<fp16, [1, 3, 1, 8]> z = mul(x = y, y = fp16(-0x1.8p+0))[name = string("z")];
+        tensor<fp16, [1, 6, 1, 8]> out = concat(values = (y, z), axis = int32(1));
+    } -> (out);
+}"""
+WEIGHTS = np.arange(12, dtype="f2").reshape(3, 4)
+BLOB = bytes(64) + struct.pack("<IIQQ40x", 0xDEADBEEF, 1, 24, 128) + WEIGHTS.tobytes()
+
+
+def test_text_with_its_weights_in_memory_or_on_disk(tmp_path):
+    x = Net().integers(4, 8)
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "weights/weight.bin").write_bytes(BLOB)
+    (tmp_path / "model.mil").write_text(CONV)
+    in_memory = openane.compile(CONV, blobs={"@model_path/weights/weight.bin": BLOB})
+    for program in (in_memory, openane.load(tmp_path / "model.mil"), openane.compile(tmp_path)):
+        got = program.run({"x": x}).outputs["out"]
+        assert np.array_equal(got[0, :, 0], np.vstack([WEIGHTS @ x, -1.5 * WEIGHTS @ x]))
+
+
+@needs_data
+def test_the_matmul_program_of_the_m4_notes_runs_as_written(command, tmp_path):
+    notes = (DATA / "background" / "m4-notes.txt").read_text(encoding="utf-8")
+    (text,) = re.findall(r"^program\(1\.3\).*?-> \(out\);\s*}", notes, re.DOTALL | re.MULTILINE)
+    (tmp_path / "a.mil").write_text(text, encoding="utf-8")
+    net = Net()
+    x, w = net.integers(1024, 1024, most=1), net.integers(1024, 1024, most=1)
+    np.savez(tmp_path / "in.npz", x=x, w=w)
+    files = ("--input", tmp_path / "in.npz", "--output", tmp_path / "out.npz")
+    assert command("run", tmp_path / "a.mil", *files)[0] == 0
+    assert np.array_equal(np.load(tmp_path / "out.npz")["out"], (x @ w)[None, :, None])
+
+
+def refusal(text, **options):
+    with pytest.raises(openane.InputError) as caught:
+        openane.compile(text, **options)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+def test_every_syntax_error_has_its_line_and_column():
+    message = refusal(CONV.replace("([1, 1])", "([1, 1, 1])").replace("x = y,", "x y,"))
+    assert "line 5, column 91: expected int32 values of shape [2]" in message
+    assert "line 10, column 46: expected '=', found 'y'" in message
+    assert "line 12, column 16: expected 'func', found the end" in refusal(CONV[:-2])
+
+
+def test_every_other_cause_is_listed_too(tmp_path):
+    message = refusal(CONV.replace("mul(", "lstm(").replace("(y, z)", "(y, z, other)"))
+    assert all(part in message for part in ("'weights/weight.bin' is not given", "lstm", "'other'"))
+    assert "no blob at offset 64" in refusal(CONV, blobs={"weights/weight.bin": bytes(200)})
+    assert "too few" in refusal(CONV, blobs={"weights/weight.bin": BLOB[:-2]})
+    wrong = CONV.replace("[1, 6, 1, 8]", "[1, 7, 1, 8]")
+    assert "is declared as" in refusal(wrong, blobs={"weights/weight.bin": BLOB})
+    (tmp_path / "a.mil").write_text(CONV.replace("weights/", "../"))
+    assert "outside the model's folder" in refusal(tmp_path / "a.mil")
+
+
+@settings(max_examples=150)
+@given(st.integers(9, len(CONV)), st.integers(0, 9), st.text('[](){}<>,;="-.019x? ', max_size=2))
+def test_damaged_text_compiles_or_is_refused(start, length, replacement):
+    text = CONV[:start] + replacement + CONV[start + length :]
+    try:
+        assert openane.compile(text, blobs={"weights/weight.bin": BLOB}).outputs
+    except openane.InputError as error:
+        assert "\n" not in str(error)
+
+
+@pytest.fixture(scope="module")
+def ct():
+    with warnings.catch_warnings(action="ignore"):
+        import coremltools
+
+    return coremltools
+
+
+def package(ct, folder, build, x, target="iOS17"):
+    """An `.mlpackage` of `build(mb, x)`, and what coremltools folds the same on a constant to."""
+    mb, target = ct.converters.mil.Builder, ct.target[target]
+    folded = []
+
+    @mb.program(input_specs=[mb.TensorSpec(x.shape)], opset_version=target)
+    def program(given):
+        folded.extend(result.val for result in build(mb, mb.const(val=x)))
+        return build(mb, given)
+
+    options = {"compute_precision": ct.precision.FLOAT32, "skip_model_load": True}
+    pipeline = ct.PassPipeline.EMPTY
+    model = ct.convert(program, minimum_deployment_target=target, pass_pipeline=pipeline, **options)
+    model.save(str(folder / "a.mlpackage"))
+    return openane.compile(folder / "a.mlpackage"), folded
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_operations_agree_with_coremltools(ct, tmp_path, half):
+    net = Net()
+    x, gain, offset, matrix = net.normal(2, 4, 5, 6), net.normal(6), net.normal(6), net.normal(3, 6)
+
+    def build(mb, x):
+        positive = mb.add(x=mb.abs(x=x), y=0.5)
+        return [
+            *(op(x=x) for op in (mb.sigmoid, mb.tanh, mb.relu, mb.gelu, mb.erf, mb.exp, mb.square)),
+            *(op(x=positive) for op in (mb.sqrt, mb.rsqrt, mb.log, mb.inverse)),
+            *(op(x=x, y=positive) for op in (mb.add, mb.sub, mb.mul, mb.real_div, mb.maximum)),
+            *(op(x=x, axes=[1, -1]) for op in (mb.reduce_sum, mb.reduce_mean, mb.reduce_l2_norm)),
+            *mb.split(x=x, num_splits=2, axis=1),
+            mb.softmax(x=x, axis=1),
+            mb.layer_norm(x=x, axes=[-1], gamma=gain, beta=offset),
+            mb.linear(x=x, weight=matrix, bias=gain[:3]),
+            mb.matmul(x=x, y=positive, transpose_y=True),
+            mb.matmul(x=x, y=positive, transpose_x=True),
+            mb.scaled_tanh(x=x, alpha=2.0, beta=0.5),
+            mb.sigmoid_hard(x=x, alpha=0.3, beta=0.4),
+            mb.clip(x=x, alpha=-1.0, beta=0.5),
+            mb.select(cond=mb.greater(x=x, y=0.25), a=x, b=positive),
+            mb.concat(values=[x, positive], axis=1, interleave=True),
+            mb.stack(values=[x, positive], axis=-1),
+            mb.transpose(x=x, perm=[0, -1, 1, 2]),
+            mb.reshape(x=x, shape=[-1, 0, 0]),
+            mb.pad(x=x, pad=[1, 0, 2, 3], mode="reflect"),
+            mb.tile(x=x, reps=[1, 2, 1, 2]),
+            mb.gather(x=x, indices=[3, 0], axis=2),
+            mb.slice_by_size(x=x, begin=[0, 1, 2, 0], size=[-1, 2, 2, 3]),
+            mb.slice_by_index(
+                x=x,
+                begin=[1, 0, -1, 1],
+                end=[2, 0, 0, 5],
+                stride=[1, 1, -1, 2],
+                end_mask=[False, True, True, False],
+                squeeze_mask=[True, False, False, False],
+            ),
+        ]
+
+    program, wanted = package(ct, tmp_path, lambda mb, x: build(mb, x)[half::2], x)
+    for got, array in zip(program.run({"given": x}).outputs.values(), wanted, strict=True):
+        assert_close(got, array, 0.005)
+
+
+def test_windows_and_norms_agree_with_onnxruntime(ct, tmp_path):
+    net = Net()
+    x, w, v = net.input(net.normal(1, 4, 7, 8)), net.weights(4, 2, 3, 3), net.normal(4)
+    pool, custom = {"kernel_sizes": [3, 2], "strides": [2, 2]}, {"pad_type": "custom"}
+    window = {"kernel_shape": [3, 2], "strides": [2, 2]}
+    outputs = [
+        net.Conv(x, w, v, group=2, strides=[2, 1], pads=[1, 2, 0, 1]),
+        net.ConvTranspose(x, w, strides=[2, 2], pads=[1, 0, 0, 1]),
+        net.MaxPool(x, auto_pad="SAME_UPPER", **window),
+        net.AveragePool(x, pads=[1, 0, 1, 1], **window),
+        net.BatchNormalization(x, v, -v, v, v * v),
+        net.Mul(x, net.Sigmoid(x)),
+        net.DepthToSpace(x, blocksize=2, mode="CRD"),
+    ]
+
+    def build(mb, x):
+        return [
+            mb.conv(x=x, weight=w, bias=v, groups=2, strides=[2, 1], pad=[1, 0, 2, 1], **custom),
+            mb.conv_transpose(x=x, weight=w, strides=[2, 2], pad=[1, 0, 0, 1], **custom),
+            mb.max_pool(x=x, pad_type="same", **pool),
+            mb.avg_pool(x=x, pad=[1, 1, 0, 1], exclude_padding_from_average=True, **pool, **custom),
+            mb.batch_norm(x=x, gamma=v, beta=-v, mean=v, variance=v * v),
+            mb.silu(x=x),
+            mb.pixel_shuffle(x=x, upscale_factor=2),
+        ]
+
+    got = package(ct, tmp_path, build, net.inputs[x])[0].run({"given": net.inputs[x]}).outputs
+    for ours, wanted in zip(got.values(), run_onnx(net.model(*outputs), net.inputs), strict=True):
+        assert_close(ours, wanted, 0.005)
+
+
+@pytest.mark.parametrize(("form", "bits"), [("palette", 4), ("palette18", 2), ("int8", 8)])
+def test_compressed_weights_stay_compressed(ct, tmp_path, form, bits):
+    net = Net()
+    x, codes = net.normal(9, 256), net.random.integers(0, 1 << bits, (32, 256)).astype(np.uint8)
+    table, steps = net.normal(1 << bits), np.linspace(0.001, 0.02, 32, dtype="f4")
+    signed = codes.view(np.int8)
+
+    def build(mb, x):
+        if form == "int8":
+            zero = np.int8(0)
+            w = mb.constexpr_affine_dequantize(
+                quantized_data=signed, zero_point=zero, scale=steps, axis=0
+            )
+        elif form == "palette":
+            packed, shape = (codes[:, ::2] | codes[:, 1::2] << 4).ravel(), np.uint32(codes.shape)
+            w = mb.constexpr_lut_to_dense(indices=packed, lut=table, shape=shape)
+        else:
+            indices = codes.astype(ct.converters.mil.mil.types.np_uint2_dtype)
+            w = mb.constexpr_lut_to_dense(indices=indices, lut=table.reshape(1, 1, -1, 1))
+        return [mb.linear(x=x, weight=w, bias=steps * 50)]
+
+    program, _ = package(ct, tmp_path, build, x, "iOS18" if form == "palette18" else "iOS17")
+    (got,) = program.run({"given": x}, backend="rtl").outputs.values()
+    weights = signed * steps[:, None] if form == "int8" else table[codes]
+    assert_close(got, x @ weights.T + steps * 50, 0.002)
+    (task,) = (task for task in program.compiled.tasks() if task.palette)
+    header = 16 * (max(2 << bits, 64) + 64)
+    assert (
+        task.palette_bits == bits and len(program.compiled.kernel) <= codes.size * bits / 8 + header
+    )
