@@ -137,7 +137,7 @@ def test_operations_agree_with_coremltools(ct, tmp_path, half):
             mb.sigmoid_hard(x=x, alpha=0.3, beta=0.4),
             mb.clip(x=x, alpha=-1.0, beta=0.5),
             mb.select(cond=mb.greater(x=x, y=0.25), a=x, b=positive),
-            mb.concat(values=[x, positive], axis=1, interleave=True),
+            mb.concat(values=[x, positive], axis=1),
             mb.stack(values=[x, positive], axis=-1),
             mb.transpose(x=x, perm=[0, -1, 1, 2]),
             mb.reshape(x=x, shape=[-1, 0, 0]),
@@ -173,6 +173,7 @@ def test_windows_and_norms_agree_with_onnxruntime(ct, tmp_path):
         net.BatchNormalization(x, v, -v, v, v * v),
         net.Mul(x, net.Sigmoid(x)),
         net.DepthToSpace(x, blocksize=2, mode="CRD"),
+        net.Gather(net.Concat(x, net.Relu(x), axis=1), [0, 4, 1, 5, 2, 6, 3, 7], axis=1),
     ]
 
     def build(mb, x):
@@ -184,6 +185,7 @@ def test_windows_and_norms_agree_with_onnxruntime(ct, tmp_path):
             mb.batch_norm(x=x, gamma=v, beta=-v, mean=v, variance=v * v),
             mb.silu(x=x),
             mb.pixel_shuffle(x=x, upscale_factor=2),
+            mb.concat(values=[x, mb.relu(x=x)], axis=1, interleave=True),
         ]
 
     got = package(ct, tmp_path, build, net.inputs[x])[0].run({"given": net.inputs[x]}).outputs
