@@ -55,6 +55,21 @@ def test_the_matmul_program_of_the_m4_notes_runs_as_written(command, tmp_path):
     assert np.array_equal(np.load(tmp_path / "out.npz")["out"], (x @ w)[None, :, None])
 
 
+@pytest.mark.parametrize("element", ["bool", "fp16"])
+def test_attention_applies_its_mask(element):
+    program = openane.compile(f"""program(1.3) {{
+        func main<ios18>(tensor<fp16, [1, 5, 4]> x, tensor<{element}, [5, 5]> mask) {{
+            tensor<fp16, [1, 5, 4]> y =
+                scaled_dot_product_attention(query = x, key = x, value = x, attn_mask = mask);
+        }} -> (y);
+    }}""")
+    x, seen = Net().normal(5, 4), np.tri(5, dtype=np.bool_)
+    shares = np.exp(x @ x.T / 2) * seen
+    mask = seen if element == "bool" else np.where(seen, 0, -np.inf)
+    got = program.run({"x": x, "mask": mask}).outputs["y"][0]
+    assert_close(got, shares / shares.sum(1, keepdims=True) @ x, 0.005)
+
+
 def refusal(text, **options):
     with pytest.raises(openane.InputError) as caught:
         openane.compile(text, **options)

@@ -1,7 +1,7 @@
 """MIL's operations (apple.github.io/coremltools, "MIL Ops")."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +15,16 @@ from ane_compiler.graph.core import Value
 from ane_compiler.graph.ops import Array, Ramp
 
 _REQUIRED: Any = object()
+_HIDDEN = -30000.0
+"""Added to the scores that a boolean mask hides."""
 
 
 @dataclass(frozen=True)
 class Call:
     kind: str
     arguments: Mapping[str, Sequence[Value]]
+    booleans: Collection[str]
+    """The arguments that are declared as such."""
 
     @property
     def x(self) -> Value:
@@ -140,8 +144,8 @@ def _batch_norm(o: Operators, n: Call) -> Value:
 def _attention(o: Operators, n: Call) -> Value:
     c, query, mask = o.c, n["query"], n.optional("attn_mask")
     scores = compound.matmul(c, c.mul(query, query.shape[-1] ** -0.5), c.swap_last(n["key"]))
-    if mask is not None and mask.data is not None and mask.data.dtype == np.bool_:
-        mask = constant(np.where(mask.data, 0, -np.inf))
+    if mask is not None and "attn_mask" in n.booleans:
+        mask = c.mul(c.sub(1, mask), _HIDDEN)
     return compound.matmul(c, compound.softmax(c, c.add(scores, mask or 0), -1), n["value"])
 
 
@@ -244,7 +248,7 @@ def _palettised_weights(o: Operators, n: Call) -> Value:
         return constant(table[unpack(indices.tobytes(), packed)], 1)
     if table.shape[-1] != 1:
         raise Unsupported("its palette holds vectors")
-    grid = np.indices(indices.shape, sparse=True)
+    grid: Sequence[Array] = np.indices(indices.shape, sparse=True)
     blocks = [at * table.shape[axis] // at.size for axis, at in enumerate(grid)]
     return constant(table[*blocks, indices, 0], 1)
 

@@ -30,6 +30,8 @@ class MilProgram(Importer):
             if element not in mil.DTYPES or element == "string":
                 raise InputError(f"input {name!r} is not a tensor of real numbers, but {element}")
             self.inputs.append(Declared(name, shape, mil.DTYPES[element]))
+        named = [*function.inputs.items(), *(x for o in function.operations for x in o.outputs)]
+        self._booleans = {name for name, type in named if type.element == "bool"}
         for operation in function.operations:
             if operation.kind == "classify":
                 self._classify(operation, function)
@@ -66,6 +68,11 @@ class MilProgram(Importer):
                 declared.update(name for name, _ in operation.outputs)
                 self._operation(o, operation, values, declared)
 
+    def _is_boolean(self, argument: mil.Argument) -> bool:
+        if isinstance(argument, mil.Reference):
+            return argument.name in self._booleans
+        return isinstance(argument, np.ndarray) and argument.dtype == np.bool_
+
     def _operation(
         self, o: Operators, operation: mil.Operation, values: dict[str, Value], declared: set[str]
     ) -> None:
@@ -83,7 +90,10 @@ class MilProgram(Importer):
         if operation.kind not in CONVERTERS:
             raise Unsupported(NO_CONVERTER)
         arguments = {name: list(map(resolve, bound)) for name, bound in operation.arguments.items()}
-        results = CONVERTERS[operation.kind](o, Call(operation.kind, arguments))
+        booleans = [
+            name for name, bound in operation.arguments.items() if any(map(self._is_boolean, bound))
+        ]
+        results = CONVERTERS[operation.kind](o, Call(operation.kind, arguments, booleans))
         results = [results] if isinstance(results, Value) else results
         for (name, (element, shape)), value in zip(operation.outputs, results, strict=True):
             agrees = len(shape) == value.rank and all(
