@@ -1,4 +1,4 @@
-"""`make sim`: the benches against the golden model, then silicon checks on the full-size RTL."""
+"""`make sim`: the benches, then silicon checks and a trained model on the full-size RTL."""
 
 import argparse
 import sys
@@ -54,6 +54,15 @@ def silicon(name):
     return Row(record.matches(ours), f"M1 recorded  {record.figure}", f"m1 RTL  {ours}")
 
 
+def digits():
+    from examples.digits import classify  # Slow to import, and one bench does not need it.
+
+    right, total = classify("rtl")
+    return Row(
+        right >= 0.95 * total, "A trained CNN on the m1 RTL", f"{right} of {total} digits right"
+    )
+
+
 def attempt(check: Callable[[], Row]) -> Row:
     try:
         return check()
@@ -70,6 +79,7 @@ def checks(only, traced):
     if only is None:
         chosen["descriptor"] = article_descriptor
         chosen |= {name: partial(silicon, name) for name in SILICON}
+        chosen["digits"] = digits
     return chosen, traces
 
 
