@@ -95,6 +95,8 @@ def test_a_bench_writes_a_trace_and_its_layout(tmp_path, monkeypatch, capsys, na
 def interrupt(command, trace, cwd):
     """Ctrl-C, once the trace is open. Gives the status and the output."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # A test run in the background would pass on that it ignores the signal.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     with subprocess.Popen(command, cwd=cwd, env=environment, process_group=0, **options) as process:
         while not trace.exists():
