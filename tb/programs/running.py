@@ -95,7 +95,7 @@ def _task_bound(task, config, slowness):
         (2 * tile_height + down.size) * task.in_channels * (slowness + tile_width + across.size)
     )
     if not is_ne and task.source_dma and (task.src1_transpose or task.src2_transpose):
-        # Whole rows are staged for each tile, and in a reduction again for each channel.
+        # In a reduction, every channel is staged again for each.
         repeats = channels if task.task_type in REDUCING else 1
         staged += repeats * tile_height * width * (slowness + 2 * channels)
     work = rows * (taps + 4 * config.vector_width) + channels * (taps + 100 + slowness)

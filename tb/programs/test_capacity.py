@@ -5,10 +5,10 @@ import pytest
 
 from ane_arch.faults import Fault, FaultCode
 from ane_arch.memory import DeviceMemory
-from ane_arch.modes import Route
+from ane_arch.modes import PeOp, Route
 from ane_arch.tensors import Layout
 from ane_compiler.builder import Builder
-from ane_compiler.layers import Convolution, Pointwise, Tensor
+from ane_compiler.layers import Convolution, Elementwise, Pointwise, Tensor
 from ane_rtl.memory.kmem import HEADROOM
 from tb.programs.examples import convolutions, normal
 from tb.programs.running import CONFIGS, assert_same
@@ -67,3 +67,14 @@ def test_a_resident_tensor_at_the_end_of_l2(drivers, config, beyond):
     else:
         assert np.array_equal(y, x)
         assert drivers(config).read_l2(resident.layout.base, 84) == x.tobytes()
+
+
+def test_a_transposed_source_is_staged_once_when_tiles_are_cut(drivers):
+    x, builder = normal(1, 16, 1, 16), Builder()
+    source = builder.input("x", x.shape)
+    task = builder.add(Elementwise(PeOp.ADD), [source, source], builder.output("y", x.shape))
+    task.update(src2_transpose=1, src1_l2_channel=8)
+    outcome, y = run(drivers, "small", builder.finish(), x)
+    assert np.allclose(y, x + x.swapaxes(1, 3), rtol=2e-3)
+    # A beat for each of source 1's 16 rows in each of 4 tiles, and for each of source 2's once.
+    assert outcome.counters["source_bytes"] == (4 * 16 + 16) * CONFIGS["small"].bus_bytes

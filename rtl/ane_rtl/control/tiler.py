@@ -58,7 +58,7 @@ class Tiler(wiring.Component):
         last_x = Signal(SIZE)
         spans = [
             self._span(m, "y", tile.y, last_y, source.height, source.is_gain),
-            self._span(m, "x", tile.x, last_x, source.width, source.transposed),
+            self._span(m, "x", tile.x, last_x, source.width, 0),
         ]
         box = self._box(m, rows, columns)
 
@@ -82,7 +82,9 @@ class Tiler(wiring.Component):
                 m.d.sync += self.boxes.payload.eq(box)
                 for n, origin in enumerate(self.origins):
                     with m.If(second == n):
-                        m.d.sync += assign(origin, y=rows.start, x=columns.start)
+                        # Transposed, the columns are channels, which keep their places.
+                        x = Mux(source.transposed, 0, columns.start)
+                        m.d.sync += assign(origin, y=rows.start, x=x)
                 with m.If((rows.start < rows.stop) & (columns.start < columns.stop)):
                     m.next = "load"
                 with m.Else():
@@ -124,15 +126,16 @@ class Tiler(wiring.Component):
         source, tile = self.loaded_source, self.tiles.payload
         one_channel = self.tiling.by_channel & source.staged & ~source.transposed
         channels = wire(m, "channels", Mux(source.broadcast_c | one_channel, 1, source.channels))
+        channel = Mux(one_channel & ~source.broadcast_c, tile.channel, 0)
         width = wire(m, "columns", columns.stop - columns.start, SIZE)
         return record(
             m,
             "box",
             Box,
             group=tile.group,
-            channel=Mux(one_channel & ~source.broadcast_c, tile.channel, 0),
+            channel=Mux(source.transposed, columns.start, channel),
             y=rows.start,
-            x=columns.start,
+            x=Mux(source.transposed, 0, columns.start),
             channels=Mux(source.transposed, width, channels),
             height=rows.stop - rows.start,
             width=Mux(source.transposed, channels, width),
