@@ -1,4 +1,4 @@
-"""The engine on a ULX3S with an LFE5U-85F. It has been simulated and routed, but never run."""
+"""The engine on a ULX3S with an LFE5U-85F. It has never run on a board."""
 
 from amaranth import Cat, ClockDomain, ClockSignal, Instance, Module, Signal
 from amaranth.lib import wiring

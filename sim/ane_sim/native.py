@@ -73,14 +73,11 @@ def build_engine(config: Config, *, traced: bool = False) -> Path:
 
 
 class NativeEngine:
-    """One engine, out of reset, as a `driver.Bus`. Closing it completes the trace, if any.
-    `library` stands in for the one that `build_engine` makes."""
+    """One engine, out of reset, as a `driver.Bus`. Closing it completes the trace, if any."""
 
-    def __init__(
-        self, config: Config, waves: Path | None = None, library: Path | None = None
-    ) -> None:
+    def __init__(self, config: Config, waves: Path | None = None) -> None:
         self.config = config
-        self._library = ctypes.CDLL(str(library or build_engine(config, traced=waves is not None)))
+        self._library = ctypes.CDLL(str(build_engine(config, traced=waves is not None)))
         for name, (result, *arguments) in _FUNCTIONS.items():
             function = getattr(self._library, f"ane_{name}")
             function.restype, function.argtypes = result, arguments

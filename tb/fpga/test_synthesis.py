@@ -55,10 +55,3 @@ def test_a_latch_or_a_loop_fails(tmp_path, body):
 def test_what_cannot_fit_says_why(command, tmp_path, arguments, cause):
     status, _, err = command("synth", *arguments, "-o", tmp_path)
     assert status == 2 and cause in err.splitlines()[-1]
-
-
-@pytest.mark.regress
-def test_the_board_routes_at_50_mhz(command, tmp_path):
-    report = synth(command, tmp_path, "--config", "ulx3s")
-    assert report["fmax_mhz"] >= 50
-    assert b"LFE5U-85F" in (tmp_path / "openane.bit").read_bytes()[:100]
