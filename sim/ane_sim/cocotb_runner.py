@@ -55,7 +55,10 @@ def build_bench(
             files["lanes.cpp"] = exporter.code
         recipe = Recipe(
             TOP,
-            [cocotb_tools.config.share_dir / "lib" / "verilator" / "verilator.cpp"],
+            [
+                cocotb_tools.config.share_dir / "lib" / "verilator" / "verilator.cpp",
+                Path(__file__).with_name("interrupt.cpp"),
+            ],
             traced=traced,
             optimisation="-O1",
             verilator_flags=["--vpi"],

@@ -62,7 +62,7 @@ def test_selecting_no_test_fails(monkeypatch):
 
 
 def test_a_wrong_expectation_fails(tmp_path, monkeypatch, capsys):
-    (tmp_path / "sitecustomize.py").write_text(f"import {mac.__name__} as mac\nmac.HIGHEST -= 1\n")
+    (tmp_path / "sitecustomize.py").write_text(f"import {mac.__name__} as mac\nmac.GRID *= 2\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert summary.main(["--only", "accumulator"]) == 1
     assert "FAIL" in capsys.readouterr().out
@@ -78,7 +78,7 @@ def assert_layout_is_in(trace):
         line for line in trace.with_suffix(".gtkw").read_text().splitlines() if line[0].isalpha()
     ]
     assert layout and [name for name in layout if name not in signals] == []
-    assert [name for name in signals if "$" in name] == []
+    assert [name for name in signals if "$" in name.removeprefix("$rootio")] == []
     return max(time for time, _ in signals["ane.clk"].signal)
 
 
