@@ -6,8 +6,8 @@ import sys
 import tempfile
 
 from ane_arch.config import NAMED
-from ane_rtl.export import Exporter
 from ane_rtl.memory.l2 import L2
+from ane_rtl.verilog.export import Exporter
 from ane_sim.native import build_engine
 from ane_sim.toolchain import toolchain
 from bench.measure import yardstick

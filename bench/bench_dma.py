@@ -8,7 +8,7 @@ import numpy as np
 from ane_arch.config import LOGICAL_CORES, NAMED, Config
 from ane_arch.memory import DeviceMemory
 from ane_arch.program import Program
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution
 from ane_sim.driver import Driver
 from ane_sim.native import NativeEngine

@@ -14,7 +14,8 @@ import openane
 from bench import models
 from examples import resnet
 from examples.llama import Llama
-from openane import Config, Point, Profile, tables
+from openane import Config, Point, Profile
+from openane.display import tables
 from openane.workloads import Workload
 
 _FASTER_CHIP = {"clock_mhz": 1500, "dram_gb_per_s": 100}

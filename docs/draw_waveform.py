@@ -11,7 +11,7 @@ from pywellen import Waveform
 
 from ane_arch.config import NAMED
 from ane_arch.memory import DeviceMemory
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution
 from ane_sim.driver import Driver
 from ane_sim.native import NativeEngine

@@ -7,17 +7,17 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from ane_arch import anez
 from ane_arch import program as contract
-from ane_arch.anec import write_anec
 from ane_arch.config import Config, load_config
-from ane_arch.containers import read_container
 from ane_arch.errors import InputError
+from ane_arch.formats import anez
+from ane_arch.formats.anec import write_anec
+from ane_arch.formats.containers import read_container
+from ane_arch.formats.recipe import Weight
 from ane_arch.memory import DeviceMemory
-from ane_arch.recipe import Weight
 from ane_golden.machine import Machine
-from openane import files
 from openane.errors import EngineFault
+from openane.io import files
 
 BACKENDS = ("golden", "rtl", "fpga")
 
@@ -83,7 +83,7 @@ class Program:
         Repairs were chosen by running the old weights, so a program that has any needs
         `keep_repairs`. Raises one `InputError` that lists every cause.
         """
-        from ane_compiler.replacing import replace_weights
+        from ane_compiler.weights.replacing import replace_weights
 
         if not self.model:
             raise InputError("a program that was not compiled from a model has no named weights")
@@ -139,7 +139,10 @@ class Program:
         if backend == "golden":
             outcome = Machine(engine).run(memory, job)
         else:
-            from openane.on_rtl import Trace, run_on_rtl  # The golden back end needs no tools.
+            from openane.backends.rtl import (  # The golden back end needs no tools.
+                Trace,
+                run_on_rtl,
+            )
 
             trace = None if waves is None else Trace.of(self.compiled, Path(waves), trace_task)
             outcome = run_on_rtl(self.compiled, engine, memory, job, compare, trace, port, progress)

@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ane_arch.anez import Model, Variable
 from ane_arch.config import Config, load_config
 from ane_arch.errors import InputError
+from ane_arch.formats.anez import Model, Variable
 from ane_arch.host import Manager
 from ane_arch.memory import DeviceMemory, Job, Outcome
 from ane_arch.modes import Format

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ane_arch import program as contract
 from ane_arch.config import Config
 from ane_arch.errors import InputError
-from openane import api, files, models
+from openane import api, models
+from openane.io import files
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -15,12 +15,12 @@ import numpy as np
 import pytest
 import rattler
 
-from ane_arch.anec import write_anec
 from ane_arch.config import L2_LIMIT, LOGICAL_CORES, NAMED, Config
 from ane_arch.errors import InputError, ToolError
+from ane_arch.formats.anec import write_anec
 from ane_arch.memory import DeviceMemory
-from ane_rtl.export import Exporter
 from ane_rtl.memory.l2 import L2
+from ane_rtl.verilog.export import Exporter
 from ane_sim import toolchain
 from ane_sim.cocotb_runner import build_bench, run_bench
 from ane_sim.driver import Driver

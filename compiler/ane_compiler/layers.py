@@ -11,7 +11,7 @@ from ane_arch.modes import Finish, Format, PeOp, Reduction
 from ane_arch.table import Table
 from ane_arch.task import Task
 from ane_arch.tensors import Layout, Shape
-from ane_compiler.constants import Constant
+from ane_compiler.weights.constants import Constant
 
 Nonlinearity = Table | Literal["relu"] | None
 Halves = NDArray[np.float16] | Constant

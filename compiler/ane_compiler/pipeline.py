@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ane_arch import anez
 from ane_arch.config import Config
 from ane_arch.errors import InputError
-from ane_compiler.assemble import Assembly, assemble
+from ane_arch.formats import anez
 from ane_compiler.graph.core import Graph
 from ane_compiler.graph.ops import Array
+from ane_compiler.h13.assemble import Assembly, assemble
 from ane_compiler.passes.fold import fold
 from ane_compiler.passes.fuse import fuse
 from ane_compiler.passes.repair import repair

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from ane_arch.errors import InputError
-from openane import files
 from openane.checking.report import Report
 from openane.checking.text import shortened
 from openane.extras import needs
+from openane.io import files
 
 _FORMATS = (".png", ".svg", ".pdf")
 _SHOWN = (1e-6, 1e2)

@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike
 from ane_arch.config import Config
 from ane_arch.errors import InputError
 from ane_arch.memory import DeviceMemory
-from ane_compiler.assemble import Assembly, LayerRecord
 from ane_compiler.graph import ops, reference
 from ane_compiler.graph.core import Graph, Value
 from ane_compiler.graph.ops import Array
+from ane_compiler.h13.assemble import Assembly, LayerRecord
 from ane_compiler.passes.repair import MASK
 from ane_compiler.pipeline import Prepared
 from ane_compiler.source import Source
 from ane_golden.machine import Finished, Machine
-from openane import model_options
 from openane.checking import blame, tasks
 from openane.checking.report import Constant, Error, Layer, Report, Trial
+from openane.cli import model_options
 from openane.errors import EngineFault
 
 _SQUASHING = ("Sigmoid", "HardSigmoid", "Softmax")

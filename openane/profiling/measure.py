@@ -10,10 +10,10 @@ from ane_arch.config import Config, load_config
 from ane_arch.errors import InputError
 from ane_arch.host import COUNTER_BITS
 from ane_arch.sizes import ceil_div
-from openane import estimate
+from ane_compiler import cost
+from openane.display.progress import following
 from openane.profiling.report import Profile
 from openane.profiling.sampling import sample
-from openane.progress import following
 from openane.workloads import program_for
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def profile(
     program = program_for(workload, engine)
     if inputs is not None and program.model:
         inputs = program.model.bind(inputs)
-    interval = _interval(interval, sum(estimate.task_cycles(program.compiled, engine)))
+    interval = _interval(interval, sum(cost.task_cycles(program.compiled, engine)))
     with following(program, engine, quiet=not progress) as tell:
         samples = sample(program.compiled, engine, inputs, interval, tell)
     return Profile(engine, samples, program.model.layers if program.model else ())

@@ -8,8 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ane_arch.anez import Layer
 from ane_arch.config import Config
+from ane_arch.formats.anez import Layer
 from ane_arch.host import COUNTERS
 
 Counters = dict[str, int]

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ane_arch.config import Config
-from openane import plots
 from openane.checking.text import shortened
+from openane.display import plots
+from openane.display.units import counted, simulated_time
 from openane.profiling.report import OPS_PER_MAC, Profile, Span
-from openane.units import counted, simulated_time
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

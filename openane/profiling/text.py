@@ -1,9 +1,9 @@
 """A profile as text."""
 
-from openane import tables
 from openane.checking.text import shortened
+from openane.display import tables
+from openane.display.units import simulated_time
 from openane.profiling.report import DMAS, STALLS, Profile, Span
-from openane.units import simulated_time
 
 
 def show(profile: Profile) -> None:

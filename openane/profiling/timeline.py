@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ane_arch.config import Config
-from openane import files
+from openane.io import files
 from openane.profiling.report import Profile, Span
 
 Event = dict[str, Any]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ane_arch.modes import PeOp
 from ane_arch.program import Program
 from ane_compiler import tables
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution, Elementwise, Layer, Pointwise
 
 Array = NDArray[Any]

@@ -4,10 +4,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from openane import plots
 from openane.checking.text import printable
+from openane.display import plots
+from openane.display.units import simulated_time
 from openane.sweeping.results import Row, Sweep
-from openane.units import simulated_time
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

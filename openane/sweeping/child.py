@@ -9,9 +9,9 @@ import math
 import sys
 from time import monotonic
 
-from ane_arch.anec import read_anec
 from ane_arch.config import Config
 from ane_arch.errors import ToolError
+from ane_arch.formats.anec import read_anec
 from ane_sim.native import sources_digest
 from openane.errors import describe
 from openane.profiling.sampling import sample

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from openane import tables
 from openane.checking.text import printable
+from openane.display import tables
 from openane.profiling.report import Profile
 from openane.sweeping.points import Point, spelled
 

@@ -8,20 +8,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol
 
-from ane_arch.anec import write_anec
-from ane_arch.anez import Layer
 from ane_arch.config import Config
 from ane_arch.errors import InputError
-from openane import estimate, files
+from ane_arch.formats.anec import write_anec
+from ane_arch.formats.anez import Layer
+from ane_compiler import cost
 from openane.checking.text import printable
+from openane.display.progress import Display, Forecast
+from openane.display.units import counted, roughly
 from openane.errors import describe
+from openane.io import files
 from openane.profiling.report import Counters, Profile
-from openane.progress import Display, Forecast
 from openane.sweeping.local import Order, Processes, Tell
 from openane.sweeping.points import Point
 from openane.sweeping.results import Row, Sweep
 from openane.sweeping.store import Identity, Store, default_folder
-from openane.units import counted, roughly
 
 _REFRESH_SECONDS = 0.25
 
@@ -147,7 +148,7 @@ class _Run:
         if not (spooled := self._spool / identity.program).exists():
             with files.replacing(spooled) as file:
                 file.write(write_anec(program.compiled))
-        forecast = Forecast(estimate.task_cycles(program.compiled, config))
+        forecast = Forecast(cost.task_cycles(program.compiled, config))
         fresh = _Simulation(identity, config, forecast)
         self.simulations.setdefault(identity.key, fresh).layers[number] = layers
 

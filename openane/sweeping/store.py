@@ -11,7 +11,7 @@ from ane_arch.errors import InputError
 from ane_arch.program import Program
 from ane_sim import cache
 from ane_sim.native import sources_digest
-from openane import files
+from openane.io import files
 from openane.profiling.report import Counters
 
 VERSION = 1

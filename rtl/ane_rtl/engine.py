@@ -5,13 +5,13 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
-from ane_rtl import axi
 from ane_rtl.control.job_runner import JobRunner
 from ane_rtl.control.monitor import Counters, Counts, DebugWindows
 from ane_rtl.control.register_bus import RegisterBridge
 from ane_rtl.control.task_manager import TaskManager
-from ane_rtl.datapath import Datapath
-from ane_rtl.logic import Expr, any_of
+from ane_rtl.datapath.top import Datapath
+from ane_rtl.lib import axi
+from ane_rtl.lib.logic import Expr, any_of
 from ane_rtl.memory.arbiter import ReadArbiter
 from ane_rtl.memory.kernel_router import KernelRouter
 from ane_rtl.memory.l2 import L2

@@ -10,7 +10,7 @@ from ane_arch.kernel import STREAM_LIMIT
 from ane_arch.task import Task
 from ane_arch.tensors import STRIDES
 from ane_rtl.layouts import CHANNEL, GROUP, L2_ADDRESS, SIZE
-from ane_rtl.logic import log2
+from ane_rtl.lib.logic import log2
 
 
 def Strides(bits: int) -> data.StructLayout:

@@ -6,7 +6,7 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.fifo import SyncFIFO, SyncFIFOBuffered
 from amaranth.lib.wiring import In, Out
 
-from ane_rtl.logic import Expr
+from ane_rtl.lib.logic import Expr
 
 
 def Source(payload: ShapeLike, *, always_ready: bool = False) -> wiring.Member:

@@ -4,9 +4,9 @@ from amaranth import Cat, Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
-from ane_rtl.lane_array import LaneArray
 from ane_rtl.layouts import Place
-from ane_rtl.logic import wire
+from ane_rtl.lib.lane_array import LaneArray
+from ane_rtl.lib.logic import wire
 from ane_rtl.streams import Fifo, Sink, Source, moved
 
 _PLACES = 129

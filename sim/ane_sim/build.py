@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from ane_rtl.lint import WAIVERS
+from ane_rtl.verilog.lint import WAIVERS
 from ane_sim import cache
 from ane_sim.toolchain import call, toolchain
 

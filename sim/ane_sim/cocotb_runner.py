@@ -17,7 +17,7 @@ from cocotb_tools.runner import get_runner
 from find_libpython import find_libpython
 
 from ane_arch.errors import ToolError
-from ane_rtl.export import Exporter, ports
+from ane_rtl.verilog.export import Exporter, ports
 from ane_sim import cache
 from ane_sim.build import TOP, Recipe, build
 from ane_sim.lane_loops import LoopExporter

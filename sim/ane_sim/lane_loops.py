@@ -10,8 +10,8 @@ from textwrap import indent
 from amaranth import Module, Shape
 from amaranth.lib import wiring
 
-from ane_rtl.export import Exporter, Placed
-from ane_rtl.lane_array import LaneArray
+from ane_rtl.lib.lane_array import LaneArray
+from ane_rtl.verilog.export import Exporter, Placed
 from ane_sim.lane_code import LaneCode
 from ane_sim.netlist import flatten
 

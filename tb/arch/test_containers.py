@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ane_arch.anec import read_anec, write_anec
-from ane_arch.containers import read_program
 from ane_arch.errors import InputError
-from ane_arch.hwx import read_hwx
+from ane_arch.formats.anec import read_anec, write_anec
+from ane_arch.formats.containers import read_program
+from ane_arch.formats.hwx import read_hwx
 from ane_arch.memory import DeviceMemory
 from tb.data import DATA, manifest, needs_data
 from tb.programs.examples import relu_program

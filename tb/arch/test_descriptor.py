@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ane_arch import descriptor, host
-from ane_arch.containers import read_program
 from ane_arch.errors import InputError
+from ane_arch.formats.containers import read_program
 from ane_arch.task import ADDRESSES, HEADER, Task
 from tb.arch import article
 from tb.data import DATA, needs_data, program_files

@@ -1,7 +1,7 @@
 import numpy as np
 
 from ane_arch import kernel
-from ane_arch.containers import read_program
+from ane_arch.formats.containers import read_program
 from ane_arch.kernel import Kernel
 from ane_arch.memory import DeviceMemory
 from ane_arch.modes import Format

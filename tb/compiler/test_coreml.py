@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 import openane
 from ane_compiler.from_onnx.model import read_tensor
 from ane_compiler.graph import reference
-from openane.images import Levels, Picture
+from openane.io.images import Levels, Picture
 from tb.compiler.apple import QUANTISERS, builder, fp32, quantization_utils, saved
 from tb.compiler.nets import Net, assert_close, snr_db
 from tb.compiler.test_real_models import INPUTS, MODELS

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 import openane
-from ane_arch import anez
+from ane_arch.formats import anez
 from tb.compiler.apple import QUANTISERS, builder, quantization_utils, saved
 from tb.compiler.nets import TINY_L2, Net
 from tb.compiler.test_mil import BLOB, CONV, WEIGHTS

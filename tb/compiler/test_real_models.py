@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 import openane
 from ane_compiler.from_onnx.model import read_tensor
 from ane_compiler.graph.reference import run_onnx
-from openane.images import Levels, Picture
+from openane.io.images import Levels, Picture
 from tb.compiler.nets import assert_close, snr_db
 from tb.data import DATA, needs_data
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ane_rtl.engine import Engine
-from ane_rtl.export import Exporter
+from ane_rtl.verilog.export import Exporter
 from ane_sim import cache, native
 from ane_sim.build import TOP, build
 from ane_sim.toolchain import toolchain

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ane_rtl.lane_array import LaneArray
+from ane_rtl.lib.lane_array import LaneArray
 from ane_sim import cache
 from ane_sim.build import TOP, Recipe, build
 from ane_sim.lane_loops import LoopExporter

@@ -9,11 +9,11 @@ from amaranth import Fragment, Module
 
 from ane_arch.config import SUMS
 from ane_golden import mac, wide
-from ane_rtl.lane_array import Lane
+from ane_rtl.fp.wide import BIAS, Wide
+from ane_rtl.lib.lane_array import Lane
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.ne import mac_lane, post
 from ane_rtl.ne.accumulator import BANK_SUMS, Sum
-from ane_rtl.pipeline import pipeline
-from ane_rtl.wide import BIAS, Wide
 from tb.exhaustive.native_lanes import LANES, NativeLanes
 from tb.formal.plant import plant
 from tb.rtl.harness import pack

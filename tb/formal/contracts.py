@@ -4,7 +4,7 @@
 from amaranth import Cat, Mux, Signal
 from amaranth.lib.fifo import SyncFIFOBuffered
 
-from ane_rtl.logic import wire
+from ane_rtl.lib.logic import wire
 
 BUS_CYCLES = 4
 

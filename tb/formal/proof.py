@@ -6,8 +6,8 @@ from amaranth import Cat, Const, Fragment, Instance, Module, Mux, ResetSignal, S
 from amaranth.asserts import AnyConst
 from amaranth.back import rtlil
 
-from ane_rtl.export import ports
-from ane_rtl.logic import wire
+from ane_rtl.lib.logic import wire
+from ane_rtl.verilog.export import ports
 
 
 class Scope:

@@ -2,7 +2,7 @@
 
 from amaranth import Mux, Signal, signed
 
-from ane_rtl.logic import wire
+from ane_rtl.lib.logic import wire
 from ane_rtl.ne.accumulator import Accumulator, Sum, SumAddress
 from tb.formal.proof import Proof
 

@@ -14,7 +14,7 @@ from ane_arch.faults import FaultCode
 from ane_arch.task import ADDRESSES, HEADER, HEADER_WORDS, Task
 from ane_rtl.control.control_dma import ControlDma
 from ane_rtl.control.register_bus import bits
-from ane_rtl.logic import log2, one_of, wire
+from ane_rtl.lib.logic import log2, one_of, wire
 from ane_rtl.streams import moved
 from tb.formal.contracts import fifo_entries, stream_holds
 from tb.formal.proof import Proof

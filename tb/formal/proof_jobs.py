@@ -14,7 +14,7 @@ from ane_arch.host import BARS, QUEUE_BASE, QUEUE_STRIDE, QUEUES, Manager, Queue
 from ane_rtl.control.register_bus import Bus, bits, written
 from ane_rtl.control.task_manager import JobPort, TaskManager
 from ane_rtl.layouts import Launch
-from ane_rtl.logic import any_of, wire
+from ane_rtl.lib.logic import any_of, wire
 from ane_rtl.streams import moved
 from tb.formal.contracts import BUS_CYCLES, offer_holds, register_bus
 from tb.formal.proof import Proof

@@ -3,8 +3,8 @@
 from amaranth import Array, Cat, Const, Mux, Signal
 
 from ane_arch.config import NAMED
-from ane_rtl import axi
-from ane_rtl.logic import log2
+from ane_rtl.lib import axi
+from ane_rtl.lib.logic import log2
 from ane_rtl.memory.arbiter import ReadArbiter
 from ane_rtl.streams import moved
 from tb.formal.contracts import channel_holds, in_order

@@ -2,9 +2,9 @@
 
 from amaranth import Cat, Mux, Signal
 
-from ane_rtl import axi
 from ane_rtl.control.register_bus import RegisterBridge
-from ane_rtl.logic import any_of
+from ane_rtl.lib import axi
+from ane_rtl.lib.logic import any_of
 from tb.formal.contracts import BUS_CYCLES, channel_holds, register_bus
 from tb.formal.proof import Proof
 

@@ -3,8 +3,8 @@
 from amaranth import Mux, Signal
 
 from ane_arch.config import NAMED
-from ane_rtl import axi
-from ane_rtl.logic import log2, wire
+from ane_rtl.lib import axi
+from ane_rtl.lib.logic import log2, wire
 from ane_rtl.memory.result_dma import ResultDma
 from ane_rtl.streams import moved
 from tb.formal.contracts import channel_holds, fifo_entries

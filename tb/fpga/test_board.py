@@ -14,9 +14,9 @@ import openane
 from ane_arch.config import NAMED
 from ane_arch.errors import BusError
 from ane_arch.faults import FaultCode
-from ane_fpga import protocol
-from ane_fpga.board import System
-from ane_fpga.link import Board
+from ane_fpga.board import protocol
+from ane_fpga.board.link import Board
+from ane_fpga.board.top import System
 from ane_sim import cache
 from ane_sim.build import TOP, Recipe, build
 from ane_sim.lane_loops import LoopExporter

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from ane_arch.config import NAMED
-from ane_fpga.synthesis import NETLIST, synthesise
+from ane_fpga.synth.flow import NETLIST, synthesise
 from ane_sim import native
 from ane_sim.build import TOP, build
 from ane_sim.driver import Driver

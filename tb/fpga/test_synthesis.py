@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from ane_arch.errors import ToolError
-from ane_fpga.blocks import BLOCKS
-from ane_fpga.synthesis import NETLIST, map_to_cells
-from ane_fpga.targets import TARGETS
+from ane_fpga.synth.blocks import BLOCKS
+from ane_fpga.synth.flow import NETLIST, map_to_cells
+from ane_fpga.synth.targets import TARGETS
 
 
 def synth(command, folder, *arguments):

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from ane_arch.errors import ToolError
-from ane_fpga.tools import run_tool
+from ane_fpga.synth.tools import run_tool
 
 ROUTER = """#!{python}
 import sys, time

@@ -1,4 +1,9 @@
-"""The faults of `mutants.toml`, and planting one in a copy of its package."""
+"""The faults in `faults/`, and planting one in a copy of its package.
+
+Each table there is a source file, and each of its keys a fault: [text that occurs once in the file,
+what replaces it]. A third string says why the fault changes nothing that can be seen; it must then
+survive. `judges` are the benches, or the suites of judge.py, that must catch it, cheapest first.
+"""
 
 import shutil
 import tomllib
@@ -11,7 +16,7 @@ from pathlib import Path
 class Mutant:
     name: str
     file: str
-    """From its package down, as in `ane_rtl/wide.py`."""
+    """From its package down, as in `ane_rtl/fp/wide.py`."""
     judges: list[str]
     right: str
     wrong: str
@@ -36,7 +41,8 @@ class Mutant:
 
 MUTANTS = [
     Mutant(name, file, faults["judges"], *change)
-    for file, faults in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items()
+    for path in sorted(Path(__file__).with_name("faults").glob("*.toml"))
+    for file, faults in tomllib.loads(path.read_text()).items()
     for name, change in faults.items()
     if name != "judges"
 ]

@@ -10,7 +10,7 @@ from tb.rtl.benches import BENCHES
 
 @pytest.mark.parametrize("mutant", MUTANTS, ids=lambda mutant: mutant.name)
 def test_a_fault_has_exactly_one_place(mutant):
-    """If the RTL has moved on, edit the fault in mutants.toml to follow it."""
+    """If the RTL has moved on, edit the fault in faults/ to follow it."""
     source = mutant.mutated()
     if mutant.file.endswith(".py"):
         compile(source, mutant.file, "exec")

@@ -11,7 +11,7 @@ import distributed
 import pytest
 
 import openane
-from ane_arch.anec import write_anec
+from ane_arch.formats.anec import write_anec
 from openane import Point
 from openane.errors import PointFailed
 from openane.sweeping import cluster

@@ -8,11 +8,11 @@ import onnx
 import pytest
 
 import openane
-from ane_arch.anec import write_anec
-from ane_arch.anez import Layer
 from ane_arch.config import NAMED
+from ane_arch.formats.anec import write_anec
+from ane_arch.formats.anez import Layer
 from ane_arch.host import COUNTERS
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution
 from openane.profiling import roofline
 from tb.compiler.nets import Net

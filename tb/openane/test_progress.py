@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import openane
-from ane_arch.anec import write_anec
-from openane import estimate, progress
-from openane.progress import Display, Forecast
+from ane_arch.formats.anec import write_anec
+from ane_compiler import cost
+from openane.display import progress
+from openane.display.progress import Display, Forecast
 from openane.workloads import program_for
 from tb.openane.workloads import SMALL, chained, save, three_layers
 from tb.programs.examples import convolutions, normal, relu_program
@@ -132,7 +133,7 @@ def test_the_estimate_is_within_a_factor_of_three(workload, settings):
     config = SMALL.updated(settings)
     program = program_for(workload, config)
     measured = openane.profile(program, config=config).total.cycles
-    assert 1 / 3 < sum(estimate.task_cycles(program.compiled, config)) / measured < 3
+    assert 1 / 3 < sum(cost.task_cycles(program.compiled, config)) / measured < 3
 
 
 @pytest.mark.parametrize("field", ["stride_x", "out_channels", "in_width", "src1_format"])

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import openane
-from ane_arch.anec import write_anec
+from ane_arch.formats.anec import write_anec
 from ane_arch.tensors import Layout
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Pointwise, Tensor
 from ane_golden import neural
-from openane import files
+from openane.io import files
 from tb.data import DATA, needs_data
 from tb.programs.examples import convolutions, normal, relu_program
 

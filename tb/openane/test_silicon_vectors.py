@@ -7,7 +7,7 @@ import pytest
 
 from ane_arch.modes import ONE, NeOp, PeOp, TaskType
 from ane_arch.table import Table
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution, Elementwise, Pointwise
 from openane.api import Program
 from openane.silicon.records import UNEXPLAINED

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import openane
-from ane_arch.anec import write_anec
+from ane_arch.formats.anec import write_anec
 from openane import Point, models
 from openane.sweeping import local, store
 from openane.sweeping.store import Identity, Store

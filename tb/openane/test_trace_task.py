@@ -3,7 +3,7 @@ import pytest
 from pywellen import Waveform
 
 import openane
-from ane_arch.anec import write_anec
+from ane_arch.formats.anec import write_anec
 from tb.openane.workloads import SMALL, chained
 from tb.programs.examples import normal
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ane_arch.config import Config
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution, Pointwise
 
 

@@ -15,7 +15,7 @@ from ane_arch.program import Program
 from ane_arch.sizes import round_up
 from ane_arch.task import Task
 from ane_arch.tensors import Layout, Shape
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
 from tb.programs import operations
 from tb.programs.operations import SIZES, Operation
 

@@ -9,10 +9,10 @@ from ane_arch.kernel import Kernel
 from ane_arch.memory import DeviceMemory
 from ane_arch.modes import PeOp, Route, TaskType
 from ane_arch.tensors import Layout
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
+from ane_compiler.h13.staging import stage
+from ane_compiler.h13.tasks import lower
 from ane_compiler.layers import Convolution, Elementwise, Pointwise, Tensor
-from ane_compiler.lower import lower
-from ane_compiler.staging import stage
 from ane_rtl.memory.kmem import HEADROOM
 from tb.programs.examples import convolutions, normal
 from tb.programs.running import CONFIGS, assert_same

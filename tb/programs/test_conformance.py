@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ane_arch.containers import read_program
+from ane_arch.formats.containers import read_program
 from ane_arch.memory import DeviceMemory
 from ane_golden.machine import Machine
 from tb.data import DATA, manifest, needs_data

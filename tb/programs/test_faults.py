@@ -12,7 +12,7 @@ from ane_arch.host import Manager
 from ane_arch.memory import DeviceMemory
 from ane_arch.modes import ONE, Activation, NeOp, Route, TaskType
 from ane_arch.task import Task
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution
 from ane_golden.machine import Machine
 from tb.programs.examples import convolutions, normal

@@ -8,7 +8,7 @@ from ane_arch.memory import DeviceMemory
 from ane_arch.modes import Format
 from ane_arch.sizes import LINE
 from ane_arch.tensors import Layout
-from ane_compiler.builder import Builder
+from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Elementwise, Pointwise, Tensor
 from ane_golden.machine import Machine
 from tb.programs.examples import convolutions, normal

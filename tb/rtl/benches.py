@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from pathlib import Path
 
-from ane_rtl.export import Exporter
+from ane_rtl.verilog.export import Exporter
 from ane_sim import waves
 from ane_sim.cocotb_runner import build_bench, run_bench
 

@@ -6,7 +6,7 @@ from amaranth import Module
 from amaranth.lib import wiring
 from cocotb.triggers import RisingEdge
 
-from ane_rtl.lane_array import LaneArray
+from ane_rtl.lib.lane_array import LaneArray
 from ane_rtl.ne import post, window
 from ane_rtl.ne.mac_lane import MacLane
 from ane_rtl.ne.post import PostLane

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from pywellen import Waveform
 
-from ane_arch.anec import write_anec
+from ane_arch.formats.anec import write_anec
 from ane_golden import mac
 from ane_sim import cache
 from tb import summary

@@ -5,7 +5,7 @@ from amaranth.lib import wiring
 from cocotb.triggers import ClockCycles
 
 from ane_arch.config import NAMED
-from ane_rtl.lane_array import pitch
+from ane_rtl.lib.lane_array import pitch
 from ane_rtl.ne.mac_lane import Factor
 from tb.rtl.harness import bench_test, start
 

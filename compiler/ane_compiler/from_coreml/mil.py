@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ane_compiler.formulas import unpack_bits
 from ane_compiler.graph.composer import Unsupported
 from ane_compiler.graph.ops import Array
+from ane_compiler.weights.formulas import unpack_bits
 
 DTYPES = {
     "fp16": "float16",

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ane_compiler.constants import Constant
 from ane_compiler.from_coreml.operators import Operators
 from ane_compiler.graph.composer import Unsupported
 from ane_compiler.graph.core import Value
 from ane_compiler.graph.ops import Array
+from ane_compiler.weights.constants import Constant
 
 _REQUIRED: Any = object()
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ane_compiler.constants import Constant
 from ane_compiler.from_coreml.mil_call import Call, Converter
 from ane_compiler.graph.composer import Unsupported, constant, replaced
+from ane_compiler.weights.constants import Constant
 
 Restored = tuple[Constant, Constant | int]
 """Compressed weights, and their steps."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ane_compiler.constants import Constant
 from ane_compiler.from_coreml.operators import Operators
 from ane_compiler.graph.composer import Unsupported, constant, replaced
 from ane_compiler.graph.core import Value
+from ane_compiler.weights.constants import Constant
 
 
 def weights(o: Operators, p: Any, field: str, *shape: int, channel_axis: int = 0) -> Value:

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from ane_arch.modes import Format
 from ane_arch.sizes import check_tensor
-from ane_compiler.constants import Constant
 from ane_compiler.graph import ops
 from ane_compiler.graph.core import Dims, Graph, Node, Origin, Value
+from ane_compiler.weights.constants import Constant
 
 Operand = Value | float
 

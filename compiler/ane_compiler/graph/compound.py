@@ -8,7 +8,6 @@ import numpy as np
 
 from ane_arch.modes import Format
 from ane_arch.sizes import ceil_div
-from ane_compiler.constants import Constant
 from ane_compiler.graph import ops
 from ane_compiler.graph.composer import (
     Composer,
@@ -20,6 +19,7 @@ from ane_compiler.graph.composer import (
 from ane_compiler.graph.core import Dims, Value
 from ane_compiler.graph.ops import Array, Slide
 from ane_compiler.layers import as_plane
+from ane_compiler.weights.constants import Constant
 
 BYTES = {format.dtype: format for format in (Format.INT8, Format.UINT8)}
 _ROW = 4096

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ane_arch.modes import Format
-from ane_compiler.constants import Constant, Ledger
 from ane_compiler.graph.ops import Array, Op
+from ane_compiler.weights.constants import Constant, Ledger
 
 Dims = tuple[int, ...]
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from numpy.typing import NDArray
 
 from ane_compiler import layers
-from ane_compiler.constants import Constant
+from ane_compiler.weights.constants import Constant
 
 Array = NDArray[Any]
 BinaryKind = Literal["add", "sub", "mul", "max", "min"]

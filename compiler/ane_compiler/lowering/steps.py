@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from ane_arch.config import Config
 from ane_arch.modes import Format
-from ane_compiler.constants import Constant
 from ane_compiler.graph.core import Dims
 from ane_compiler.layers import LARGEST, Elementwise, Layer, Pointwise, Pooling, as_plane
 from ane_compiler.lowering.views import Axis, Buffer, View, merged_axes
+from ane_compiler.weights.constants import Constant
 
 _ROW = 2048
 """Elements in each row of a run that is too long for one."""

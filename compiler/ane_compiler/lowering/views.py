@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ane_arch.modes import Format
-from ane_compiler.constants import Constant
 from ane_compiler.graph.composer import replaced
 from ane_compiler.graph.core import Dims
+from ane_compiler.weights.constants import Constant
 
 
 @dataclass(eq=False)

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from ane_arch.modes import PALETTE_BITS
-from ane_compiler.constants import Constant
 from ane_compiler.graph import ops
 from ane_compiler.layers import Convolution
 from ane_compiler.lowering.activations import nonlinearity
 from ane_compiler.lowering.steps import Steps
+from ane_compiler.weights.constants import Constant
 
 _LARGEST_BIAS, _LEAST_SCALE = 8192, 2.0**-14
 

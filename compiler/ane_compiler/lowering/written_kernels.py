@@ -5,7 +5,7 @@ from itertools import groupby
 from ane_arch.config import SUMS
 from ane_arch.modes import Format
 from ane_arch.sizes import LINE, ceil_div, round_up
-from ane_compiler.lower import cores_for, fitting_kmem
+from ane_compiler.h13.tasks import cores_for, fitting_kmem
 from ane_compiler.lowering.steps import Steps
 from ane_compiler.lowering.views import Buffer, View
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ane_compiler.constants import Constant
 from ane_compiler.graph import ops
 from ane_compiler.graph.composer import constant
 from ane_compiler.graph.core import Graph, Node
 from ane_compiler.passes.rewrite import merge_pairs
+from ane_compiler.weights.constants import Constant
 
 
 def fold(graph: Graph) -> Graph:

@@ -10,7 +10,7 @@ from ane_arch.faults import FaultCode
 from ane_arch.task import BLOCKS, HEADER, HEADER_WORDS, Task
 from ane_rtl.control.register_bus import bits
 from ane_rtl.layouts import FAULT, Launch, ReadBeat
-from ane_rtl.logic import Expr, any_of, assign, log2, wire
+from ane_rtl.lib.logic import Expr, any_of, assign, log2, wire
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.streams import Fifo, Sink, Source, moved
 

@@ -12,9 +12,9 @@ from ane_rtl.control.planner import Planner
 from ane_rtl.control.register_bus import Bus
 from ane_rtl.control.task_manager import JobPort
 from ane_rtl.control.task_registers import TaskRegisters
-from ane_rtl.datapath import Trouble
+from ane_rtl.datapath.top import Trouble
 from ane_rtl.layouts import Ending
-from ane_rtl.logic import Expr, assign, wire
+from ane_rtl.lib.logic import Expr, assign, wire
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.plan import Plan
 

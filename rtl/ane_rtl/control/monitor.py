@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.config import Config
 from ane_arch.host import COUNTER_BITS, COUNTERS, L2_WINDOW, Debug, counter_address
 from ane_rtl.control.register_bus import Bus, keep
-from ane_rtl.logic import log2, settled, wire
+from ane_rtl.lib.logic import log2, settled, wire
 from ane_rtl.memory import l2
 from ane_rtl.ne.convolver import KmemPeek
 

@@ -15,7 +15,7 @@ from ane_rtl.control.rules import Rules
 from ane_rtl.control.task_registers import Fields
 from ane_rtl.control.traits import SETTLING, Stored, Traits, interleave_log2
 from ane_rtl.layouts import FAULT, SIZE
-from ane_rtl.logic import Expr, assign, minimum, settled
+from ane_rtl.lib.logic import Expr, assign, minimum, settled
 from ane_rtl.memory.fetcher import fetch_limit
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from amaranth import Module, Signal
 
 from ane_rtl.layouts import CHANNEL
-from ane_rtl.logic import Expr
+from ane_rtl.lib.logic import Expr
 
 
 class Products:

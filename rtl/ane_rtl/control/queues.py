@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.host import BARS, QUEUE_BASE, QUEUE_STRIDE, QUEUES, Queue
 from ane_rtl.control.register_bus import Bus, bits, show
 from ane_rtl.layouts import Launch
-from ane_rtl.logic import Expr, any_of, assign, settled, wire
+from ane_rtl.lib.logic import Expr, any_of, assign, settled, wire
 from ane_rtl.streams import Sink
 
 SlotId = data.StructLayout({"slot": 1, "queue": range(QUEUES)})

@@ -6,8 +6,8 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.fields import Field
 from ane_arch.host import ADDRESS_BITS
-from ane_rtl import axi
-from ane_rtl.logic import Expr, any_of
+from ane_rtl.lib import axi
+from ane_rtl.lib.logic import Expr, any_of
 
 Bus = wiring.Signature(
     {

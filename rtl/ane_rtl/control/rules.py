@@ -13,7 +13,7 @@ from ane_arch.tensors import STRIDES
 from ane_rtl.control.products import Products
 from ane_rtl.control.traits import Stored, Traits
 from ane_rtl.layouts import FAULT
-from ane_rtl.logic import Expr, any_of, log2, one_of
+from ane_rtl.lib.logic import Expr, any_of, log2, one_of
 from ane_rtl.memory.locate import size_log2
 
 

@@ -9,7 +9,7 @@ from ane_arch.host import BARS, EVENTS, QUEUES, Manager
 from ane_rtl.control.queues import Queues, SlotId, Standing
 from ane_rtl.control.register_bus import Bus, bits, keep, show, written
 from ane_rtl.layouts import FAULT, Ending, Launch
-from ane_rtl.logic import Expr, any_of, assign, wire
+from ane_rtl.lib.logic import Expr, any_of, assign, wire
 from ane_rtl.streams import Fifo, Sink, Source, moved
 
 _EVENT_FIELDS = {

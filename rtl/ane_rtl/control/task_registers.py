@@ -10,7 +10,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.task import ADDRESSES, BLOCKS, Task
 from ane_rtl.control.control_dma import RegisterWrite
 from ane_rtl.control.register_bus import Bus, bits
-from ane_rtl.logic import Expr
+from ane_rtl.lib.logic import Expr
 from ane_rtl.streams import Sink
 
 Fields = wiring.Signature({name: Out(f.width) for name, f in Task.fields.items() if not f.hint})

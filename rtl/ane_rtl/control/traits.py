@@ -7,7 +7,7 @@ from amaranth import Cat, Const, Module, Mux
 from ane_arch import modes
 from ane_arch.modes import Format, NeOp, Route, TaskType
 from ane_rtl.layouts import CHANNEL, SIZE
-from ane_rtl.logic import Expr, minimum, one_of, record, settled, wire
+from ane_rtl.lib.logic import Expr, minimum, one_of, record, settled, wire
 from ane_rtl.memory.locate import size_log2
 from ane_rtl.plan import Axis
 

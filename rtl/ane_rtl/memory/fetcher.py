@@ -7,10 +7,10 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_rtl.layouts import CHANNEL, GROUP, POSITION, SIZE, Origin
-from ane_rtl.logic import Expr, any_of, assign, log2, minimum, record, rotate_right, wire
+from ane_rtl.lib.logic import Expr, any_of, assign, log2, minimum, record, rotate_right, wire
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory import l2
 from ane_rtl.memory.locate import locate, size_log2
-from ane_rtl.pipeline import pipeline
 from ane_rtl.plan import SourcePlan
 from ane_rtl.streams import Fifo, Sink, Source, moved
 

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_rtl.layouts import L2_ADDRESS
-from ane_rtl.logic import Expr, log2
+from ane_rtl.lib.logic import Expr, log2
 from ane_rtl.memory import l2
 from ane_rtl.memory.arbiter import ReadArbiter, ReadClient
 from ane_rtl.streams import forward

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import BURST_BYTES, SUMS, Config
 from ane_arch.sizes import LINE
-from ane_rtl.logic import Expr, log2, minimum, rotate_right, settled, wire
+from ane_rtl.lib.logic import Expr, log2, minimum, rotate_right, settled, wire
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.memory.sram import sram
 from ane_rtl.plan import STREAM

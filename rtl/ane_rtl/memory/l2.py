@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import L2_BANK_BYTES, Config
 from ane_rtl.layouts import L2_ADDRESS, WriteBeat
-from ane_rtl.logic import Expr, log2, rotate_right, wire
+from ane_rtl.lib.logic import Expr, log2, rotate_right, wire
 from ane_rtl.memory.sram import sram
 from ane_rtl.streams import Sink
 

@@ -3,8 +3,8 @@
 from amaranth import Module, Mux
 
 from ane_arch.modes import Format
-from ane_rtl.logic import Expr, low_mask, wire
-from ane_rtl.pipeline import Stages
+from ane_rtl.lib.logic import Expr, low_mask, wire
+from ane_rtl.lib.pipeline import Stages
 
 
 def size_log2(element: Expr) -> Expr:

@@ -5,9 +5,9 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
-from ane_rtl import axi
 from ane_rtl.layouts import WriteBeat
-from ane_rtl.logic import assign, log2, wire
+from ane_rtl.lib import axi
+from ane_rtl.lib.logic import assign, log2, wire
 from ane_rtl.streams import Fifo, Sink, moved
 
 _BURST_BEATS = 4

@@ -6,10 +6,10 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_rtl.layouts import Run, WriteBeat
-from ane_rtl.logic import Expr, any_of, assign, log2, low_mask, settled, wire
-from ane_rtl.loops import Loop
+from ane_rtl.lib.logic import Expr, any_of, assign, log2, low_mask, settled, wire
+from ane_rtl.lib.loops import Loop
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory.locate import locate, size_log2
-from ane_rtl.pipeline import pipeline
 from ane_rtl.plan import ResultPlan
 from ane_rtl.streams import Sink, Source
 

@@ -5,7 +5,6 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import BURST_BYTES, Config
-from ane_rtl import loops
 from ane_rtl.layouts import (
     CHANNEL,
     GROUP,
@@ -15,9 +14,10 @@ from ane_rtl.layouts import (
     ReadRequest,
     WriteBeat,
 )
-from ane_rtl.logic import Expr, any_of, assign, log2, low_mask, settled, wire
+from ane_rtl.lib import loops
+from ane_rtl.lib.logic import Expr, any_of, assign, log2, low_mask, settled, wire
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory.locate import locate, size_log2
-from ane_rtl.pipeline import pipeline
 from ane_rtl.plan import SourcePlan
 from ane_rtl.streams import Fifo, Sink, Source, moved
 

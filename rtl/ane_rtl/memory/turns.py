@@ -4,7 +4,7 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ane_rtl.logic import settled, wire
+from ane_rtl.lib.logic import settled, wire
 
 TURN_CYCLES = 4096
 """Long enough that waiting for open bursts, between turns, costs a few percent (`ours`)."""

@@ -6,8 +6,8 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import SUMS
-from ane_rtl import wide
-from ane_rtl.logic import Expr, record, wire
+from ane_rtl.fp import wide
+from ane_rtl.lib.logic import Expr, record, wire
 
 FRACTION_BITS = 16
 BANK_SUMS = SUMS // 2

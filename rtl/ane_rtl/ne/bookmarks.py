@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch import table
 from ane_arch.config import LOGICAL_CORES, Config
 from ane_arch.sizes import LINE
-from ane_rtl.logic import assign, settled, wire
+from ane_rtl.lib.logic import assign, settled, wire
 from ane_rtl.memory import kmem
 from ane_rtl.memory.kmem import POSITION
 from ane_rtl.ne.steps import Seek, Step

@@ -6,7 +6,8 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_rtl.layouts import Tile
-from ane_rtl.logic import Expr, any_of, assign, log2, wire
+from ane_rtl.lib.logic import Expr, any_of, assign, log2, wire
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.memory.fetcher import Fetch, Fetched
 from ane_rtl.ne import mac_lane
@@ -16,7 +17,6 @@ from ane_rtl.ne.schedule import Schedule
 from ane_rtl.ne.steps import FillTag, Kind, Step, Tap, Unit, bank_mask, uses_window
 from ane_rtl.ne.table_loader import TableWord
 from ane_rtl.ne.window import Window
-from ane_rtl.pipeline import pipeline
 from ane_rtl.plan import Geometry, KernelPlan, WeightPlan
 from ane_rtl.streams import Fifo, Sink, Source, forward, moved
 

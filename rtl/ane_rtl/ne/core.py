@@ -9,9 +9,9 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import SUMS, Config
 from ane_arch.modes import ONE, Format
-from ane_rtl import wide
-from ane_rtl.lane_array import LaneArray, pitch
-from ane_rtl.logic import Expr, assign, low_mask, record, wire
+from ane_rtl.fp import wide
+from ane_rtl.lib.lane_array import LaneArray, pitch
+from ane_rtl.lib.logic import Expr, assign, low_mask, record, wire
 from ane_rtl.memory.kmem import KernelMemory
 from ane_rtl.ne import mac_lane
 from ane_rtl.ne.accumulator import Sum, SumAddress

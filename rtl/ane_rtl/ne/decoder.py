@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch import table
 from ane_arch.config import LOGICAL_CORES, Config
 from ane_arch.kernel import COUNT_BYTES
-from ane_rtl.logic import Expr, assign, choose, low_mask, record, settled, wire
+from ane_rtl.lib.logic import Expr, assign, choose, low_mask, record, settled, wire
 from ane_rtl.memory import kmem
 from ane_rtl.memory.kmem import POSITION
 from ane_rtl.ne.bookmarks import Bookmarks

@@ -5,14 +5,14 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
-from ane_rtl import loops
-from ane_rtl.lane_array import pitch
 from ane_rtl.layouts import Place
-from ane_rtl.logic import any_of, assign, log2, low_mask, record, wire
+from ane_rtl.lib import loops
+from ane_rtl.lib.lane_array import pitch
+from ane_rtl.lib.logic import any_of, assign, log2, low_mask, record, wire
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.ne.accumulator import Sum
 from ane_rtl.ne.core import Readout
 from ane_rtl.ne.steps import Banks, Unit, sum_address
-from ane_rtl.pipeline import pipeline
 from ane_rtl.plan import Geometry
 from ane_rtl.streams import Sink, Source
 

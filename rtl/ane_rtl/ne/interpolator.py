@@ -7,12 +7,12 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.modes import Activation
 from ane_arch.table import SEGMENTS, Negative, TableMode
-from ane_rtl import float_stages as floats
-from ane_rtl import wide
-from ane_rtl.logic import Expr, choose, low_mask, one_of, record, wire
+from ane_rtl.fp import stages as floats
+from ane_rtl.fp import wide
+from ane_rtl.fp.wide import BIAS, Wide
+from ane_rtl.lib.logic import Expr, choose, low_mask, one_of, record, wire
+from ane_rtl.lib.pipeline import Stages, pipeline
 from ane_rtl.ne.table_loader import Knot, Settings
-from ane_rtl.pipeline import Stages, pipeline
-from ane_rtl.wide import BIAS, Wide
 
 LATENCY = 17
 

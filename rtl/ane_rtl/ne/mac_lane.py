@@ -3,11 +3,11 @@
 from amaranth import Cat, Const, Module, Mux, signed
 from amaranth.lib import data
 
-from ane_rtl import wide
-from ane_rtl.lane_array import Lane
-from ane_rtl.logic import rotate_right, wire
+from ane_rtl.fp import wide
+from ane_rtl.lib.lane_array import Lane
+from ane_rtl.lib.logic import rotate_right, wire
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.ne.accumulator import FRACTION_BITS, Accumulator, Drain, Sum, Update
-from ane_rtl.pipeline import pipeline
 
 Factor = data.StructLayout({"operand": wide.Operand, "extra": signed(8)})
 """`extra` belongs to a second tap, in int8 x int8 tasks; otherwise it is zero."""

@@ -6,17 +6,17 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_arch.modes import ONE, NeOp
-from ane_rtl import float_stages as floats
-from ane_rtl import wide
-from ane_rtl.lane_array import Lane, LaneArray, pitch, spread
+from ane_rtl.fp import stages as floats
+from ane_rtl.fp import wide
 from ane_rtl.layouts import Place, Run
-from ane_rtl.logic import Expr, assign, choose, low_mask, wire
+from ane_rtl.lib.lane_array import Lane, LaneArray, pitch, spread
+from ane_rtl.lib.logic import Expr, assign, choose, low_mask, wire
+from ane_rtl.lib.pipeline import Stages, pipeline
 from ane_rtl.ne import interpolator
 from ane_rtl.ne.accumulator import Sum, begin_readout
 from ane_rtl.ne.drain import SumRun
 from ane_rtl.ne.interpolator import Interpolator
 from ane_rtl.ne.table_loader import Knot, Settings, TableLoader, TableWord
-from ane_rtl.pipeline import Stages, pipeline
 from ane_rtl.plan import PostPlan
 from ane_rtl.streams import Sink, Source, forward, moved
 from ane_rtl.vector_unit import VectorUnit

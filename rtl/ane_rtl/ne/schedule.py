@@ -5,9 +5,9 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import LOGICAL_CORES, Config
-from ane_rtl import loops
 from ane_rtl.layouts import CHANNEL, Tile
-from ane_rtl.logic import Expr, assign, log2, minimum, settled, wire
+from ane_rtl.lib import loops
+from ane_rtl.lib.logic import Expr, assign, log2, minimum, settled, wire
 from ane_rtl.ne.accumulator import BANK_SUMS
 from ane_rtl.ne.steps import Banks, Kind, Patch, Seek, Share, Step, Tap, Unit
 from ane_rtl.ne.taps import TapCounter, input_position

@@ -5,7 +5,7 @@ from amaranth.lib import data, enum
 
 from ane_arch.config import LOGICAL_CORES
 from ane_rtl.layouts import CHANNEL, GROUP, POSITION, SIZE
-from ane_rtl.logic import Expr, minimum, wire
+from ane_rtl.lib.logic import Expr, minimum, wire
 from ane_rtl.memory.fetcher import LANE
 
 

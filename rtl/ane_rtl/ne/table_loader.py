@@ -6,12 +6,12 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch import table
 from ane_arch.table import Control, TableMode
-from ane_rtl import float_stages as floats
-from ane_rtl import wide
-from ane_rtl.logic import any_of, assign, maximum, minimum, one_of, wire
-from ane_rtl.pipeline import pipeline
+from ane_rtl.fp import stages as floats
+from ane_rtl.fp import wide
+from ane_rtl.fp.wide import Wide
+from ane_rtl.lib.logic import any_of, assign, maximum, minimum, one_of, wire
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.streams import Sink
-from ane_rtl.wide import Wide
 
 TableWord = data.StructLayout({"present": 1, "index": range(table.WORDS), "raw": 16, "last": 1})
 """`last` ends the load, even one that a fault cut short."""

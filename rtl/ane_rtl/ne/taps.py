@@ -4,9 +4,9 @@ from amaranth import Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ane_rtl import loops
 from ane_rtl.layouts import CHANNEL
-from ane_rtl.logic import Expr, settled
+from ane_rtl.lib import loops
+from ane_rtl.lib.logic import Expr, settled
 from ane_rtl.plan import Geometry
 
 

@@ -5,9 +5,10 @@ from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In
 
 from ane_arch.config import Config
-from ane_rtl import loops, wide
-from ane_rtl.lane_array import Lane, LaneArray, pitch
-from ane_rtl.logic import assign, maximum, record, wire
+from ane_rtl.fp import wide
+from ane_rtl.lib import loops
+from ane_rtl.lib.lane_array import Lane, LaneArray, pitch
+from ane_rtl.lib.logic import assign, maximum, record, wire
 from ane_rtl.memory.fetcher import LANE, Fetch, Fetched, fetch_limit
 from ane_rtl.ne.mac_lane import Factor
 from ane_rtl.ne.steps import FillTag, Tap

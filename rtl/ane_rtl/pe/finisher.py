@@ -6,12 +6,12 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_arch.modes import Finish
-from ane_rtl import float_stages as floats
-from ane_rtl import wide
+from ane_rtl.fp import stages as floats
+from ane_rtl.fp import wide
 from ane_rtl.layouts import Run
-from ane_rtl.logic import assign, choose, settled, wire
+from ane_rtl.lib.logic import assign, choose, settled, wire
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.pe.reducer import GRID_BITS, Total
-from ane_rtl.pipeline import pipeline
 from ane_rtl.plan import PlanarPlan
 from ane_rtl.streams import Sink, Source
 

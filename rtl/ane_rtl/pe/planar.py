@@ -6,9 +6,10 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch import modes
 from ane_arch.config import Config
-from ane_rtl.lane_array import LaneArray, pitch
+from ane_rtl.fp.wide import Wide
 from ane_rtl.layouts import Run
-from ane_rtl.logic import any_of, assign, one_of, wire
+from ane_rtl.lib.lane_array import LaneArray, pitch
+from ane_rtl.lib.logic import any_of, assign, one_of, wire
 from ane_rtl.memory.fetcher import Fetch, Fetched
 from ane_rtl.pe import planar_lane
 from ane_rtl.pe.finisher import Finisher
@@ -17,7 +18,6 @@ from ane_rtl.pe.reducer import Reducer
 from ane_rtl.plan import PlanarPlan
 from ane_rtl.streams import Fifo, Sink, Source, forward, moved
 from ane_rtl.vector_unit import VectorUnit
-from ane_rtl.wide import Wide
 
 OFFSET_TAG = 1
 """Set on the read of an offset, which the read of its gain follows."""

@@ -5,11 +5,11 @@ from amaranth.lib import data
 
 from ane_arch import modes
 from ane_arch.modes import PeCondition, PeOp, SecondSource, TaskType
-from ane_rtl import float_stages as floats
-from ane_rtl import wide
-from ane_rtl.lane_array import Lane
-from ane_rtl.logic import Expr, choose, one_of, wire
-from ane_rtl.pipeline import pipeline
+from ane_rtl.fp import stages as floats
+from ane_rtl.fp import wide
+from ane_rtl.lib.lane_array import Lane
+from ane_rtl.lib.logic import Expr, choose, one_of, wire
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.plan import PlanarPlan
 
 Pair = data.StructLayout({"a": 16, "b": 16})

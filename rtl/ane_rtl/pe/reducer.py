@@ -6,14 +6,14 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_arch.modes import Reduction
-from ane_rtl import wide
-from ane_rtl.lane_array import pitch
+from ane_rtl.fp import wide
+from ane_rtl.fp.wide import Wide
 from ane_rtl.layouts import CHANNEL, GROUP, SIZE, Place
-from ane_rtl.logic import Expr, any_of, assign, wire
-from ane_rtl.pipeline import pipeline
+from ane_rtl.lib.lane_array import pitch
+from ane_rtl.lib.logic import Expr, any_of, assign, wire
+from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.plan import PlanarPlan
 from ane_rtl.streams import Sink, Source
-from ane_rtl.wide import Wide
 
 GRID_BITS = 30
 """A term is cut to a multiple of 2 ** -30."""

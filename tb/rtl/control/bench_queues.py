@@ -13,10 +13,10 @@ from ane_arch.faults import Fault, FaultCode
 from ane_arch.host import BARS, EVENTS, QUEUES, Manager, Queue, queue_address
 from ane_arch.memory import Event, Job
 from ane_golden.queues import TaskQueues
-from ane_rtl import axi
 from ane_rtl.control.register_bus import RegisterBridge
 from ane_rtl.control.task_manager import JobPort, TaskManager
 from ane_rtl.layouts import Ending, Launch
+from ane_rtl.lib import axi
 from ane_sim.cocotb_bus import Host
 from tb.rtl.harness import bench_test, collect, pack, send, start, unpack
 

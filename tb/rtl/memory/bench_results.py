@@ -12,8 +12,8 @@ from cocotbext.axi import AxiRamWrite, AxiWriteBus
 from ane_arch.config import NAMED
 from ane_arch.memory import Buffer, DeviceMemory
 from ane_golden.access import View
-from ane_rtl import axi
 from ane_rtl.layouts import Run
+from ane_rtl.lib import axi
 from ane_rtl.memory.result_dma import ResultDma
 from ane_rtl.memory.scatter import Scatter
 from ane_rtl.plan import ResultPlan

@@ -9,7 +9,7 @@ from cocotb.triggers import RisingEdge
 
 from ane_arch.modes import Format
 from ane_golden import mac, wide
-from ane_rtl import wide as rtl_wide
+from ane_rtl.fp import wide as rtl_wide
 from ane_rtl.ne.accumulator import BANK_SUMS, Accumulator, Drain, Sum, Update, begin_readout
 from tb.rtl.harness import bench_test, pack, start, unpack
 

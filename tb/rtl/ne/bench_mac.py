@@ -9,8 +9,8 @@ from cocotb.triggers import RisingEdge
 
 from ane_arch.modes import Format
 from ane_golden import mac, wide
-from ane_rtl import wide as rtl_wide
-from ane_rtl.lane_array import Lane, LaneArray
+from ane_rtl.fp import wide as rtl_wide
+from ane_rtl.lib.lane_array import Lane, LaneArray
 from ane_rtl.ne.accumulator import BANK_SUMS, Drain, Sum, Update
 from ane_rtl.ne.mac_lane import LATENCY, MacLane
 from tb.rtl.harness import assert_bits, bench_test, from_bus, generator, pack, start, to_bus

@@ -1,0 +1,108 @@
+"""The `.hwx` files that Apple's compiler writes: Mach-O with its own load commands (`compiler`)."""
+
+from collections.abc import Iterator
+
+from ane_arch.errors import InputError
+from ane_arch.formats.reader import take, text, unpack
+from ane_arch.host import BARS
+from ane_arch.modes import Format
+from ane_arch.program import KERNEL_BAR, Port, Program
+
+MAGIC = (0xBEEFFACE).to_bytes(4, "little")
+_CPU_TYPE, _H13 = 0x80, 4
+_SYMBOLS, _THREAD, _SEGMENT = 0x02, 0x04, 0x19
+_PROGRAM_FLAVOUR, _PORT_FLAVOUR = 1, 3
+_INPUT, _OUTPUT = 1, 2
+_ELEMENTS = {2: Format.INT8, 3: Format.UINT8, 5: Format.FP16}
+
+
+def read_hwx(raw: bytes) -> Program:
+    magic, cpu, generation = unpack(raw, 0, "4sII", "the header")
+    if magic != MAGIC or cpu != _CPU_TYPE:
+        raise InputError("not a Neural Engine program: bytes 0 to 7 are not those of an .hwx file")
+    if generation != _H13:
+        raise InputError(
+            f"compiled for another generation: the CPU subtype at byte 8 is {generation}, "
+            f"and the M1's (H13) is {_H13}"
+        )
+    sections: dict[str, bytes] = {}
+    sizes: dict[int, int] = {}
+    symbols: dict[str, int] = {}
+    threads: dict[int, list[int]] = {_PROGRAM_FLAVOUR: [], _PORT_FLAVOUR: []}
+    for kind, at in _commands(raw):
+        if kind == _SEGMENT:
+            name, address, size, offset, stored = unpack(raw, at + 8, "16s4Q", "a segment")
+            take(raw, offset, stored, "a segment")
+            sizes[address] = size
+            if name.rstrip(b"\0") == b"__TEXT":
+                sections = dict(_sections(raw, at))
+        elif kind == _SYMBOLS:
+            symbols = dict(_symbols(raw, at))
+        elif kind == _THREAD:
+            threads.setdefault(unpack(raw, at + 8, "I", "a command")[0], []).append(at)
+    if "__text" not in sections:
+        raise InputError("the file has no __TEXT,__text section of task descriptors")
+    if len(threads[_PROGRAM_FLAVOUR]) != 1:
+        raise InputError(f"the file describes {len(threads[_PROGRAM_FLAVOUR])} programs, not 1")
+
+    body = threads[_PROGRAM_FLAVOUR][0] + 8
+    links = unpack(raw, body + 8, f"{BARS}Q", "the BAR table")
+    words_minus_1, task_count = unpack(raw, body + 0x810, "II", "the task count")
+    return Program(
+        descriptors=sections["__text"],
+        first_bytes=4 * (words_minus_1 + 1),
+        task_count=task_count,
+        kernel=sections.get("__const", b""),
+        ports=tuple(_port(raw, at, symbols, links) for at in threads[_PORT_FLAVOUR]),
+        buffer_bytes={
+            bar: sizes[link]
+            for bar, link in enumerate(links)
+            if bar > KERNEL_BAR and link and link in sizes
+        },
+    )
+
+
+def _commands(raw: bytes) -> Iterator[tuple[int, int]]:
+    at = 32
+    for _ in range(unpack(raw, 16, "I", "the header")[0]):
+        kind, length = unpack(raw, at, "II", "a load command")
+        if length < 8:
+            raise InputError(f"the load command at byte {at} has an impossible length, {length}")
+        take(raw, at, length, "a load command")
+        yield kind, at
+        at += length
+
+
+def _sections(raw: bytes, segment: int) -> Iterator[tuple[str, bytes]]:
+    for n in range(unpack(raw, segment + 64, "I", "a segment")[0]):
+        name, size, offset = unpack(raw, segment + 72 + 80 * n, "16s24xQI", "a section")
+        yield name.rstrip(b"\0").decode(errors="replace"), take(raw, offset, size, "a section")
+
+
+def _symbols(raw: bytes, command: int) -> Iterator[tuple[str, int]]:
+    table, count, strings = unpack(raw, command + 8, "III", "the symbol table")
+    for n in range(count):
+        name, value = unpack(raw, table + 16 * n, "I4xQ", "a symbol")
+        yield text(raw, strings + name, "a symbol's name"), value
+
+
+def _port(raw: bytes, command: int, symbols: dict[str, int], links: tuple[int, ...]) -> Port:
+    body = command + 8
+    direction, name_at, element = unpack(raw, body + 0x0C, "I8xII", "a port")
+    name = text(raw, command + name_at, "a port's name")
+    what = f"port {name!r} at byte {command}"
+    if direction not in (_INPUT, _OUTPUT):
+        raise InputError(f"{what} has unknown direction {direction}")
+    if element not in _ELEMENTS:
+        raise InputError(f"{what} has unsupported element type {element}")
+    if not symbols.get(name) or symbols[name] not in links:
+        raise InputError(f"{what} is not in the BAR table")
+    return Port(
+        # Core ML appends this to the name that the model gave.
+        name=name.removesuffix("@output") if name.removesuffix("@output") not in symbols else name,
+        bar=links.index(symbols[name]),
+        is_output=direction == _OUTPUT,
+        format=_ELEMENTS[element],
+        shape=unpack(raw, body + 0x20, "4I", "a port"),
+        strides=unpack(raw, body + 0x48, "4Q", "a port"),
+    )

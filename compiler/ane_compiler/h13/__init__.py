@@ -1,0 +1,1 @@
+"""From steps to descriptors and kernel streams."""

@@ -1,0 +1,1 @@
+"""Constants that know their origin, and their replacement."""

@@ -1,0 +1,122 @@
+"""All that the compiler does to constants, and all that it asks about them, by name.
+
+Compiling and replacing weights both go through these tables, so they give the same bytes.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ane_arch.formats.recipe import Formula, Literal, Term
+
+Array = NDArray[Any]
+
+_CODE_ERROR = 1e-3
+
+
+def unpack_bits(raw: Array, bits: int, shape: Sequence[int], signed: bool = False) -> Array:
+    """Elements of under a byte, packed from the least significant bit."""
+    worth = 1 << np.arange(bits)
+    worth[-1] *= -1 if signed else 1
+    stream = np.unpackbits(raw.view(np.uint8).ravel(), bitorder="little")
+    rows = stream[: math.prod(shape) * bits].reshape(-1, bits)
+    return np.reshape(rows @ worth.astype(np.int8 if signed else np.uint8), shape)
+
+
+def _pick(x: Array, indices: Sequence[int], axis: int) -> Array:
+    """As `take`, where the position after the last holds zero."""
+    return np.pad(x, [(0, int(n == axis)) for n in range(x.ndim)]).take(indices, axis)
+
+
+def _look_up(table: Array, indices: Array) -> Array:
+    """Leading axes of `table` give each block of `indices` a table of its own."""
+    if indices.min() < 0 or indices.max() >= table.shape[-1]:
+        raise ValueError(f"an index lies outside the palette's {table.shape[-1]} entries")
+    grid: Sequence[Array] = np.indices(indices.shape, sparse=True)
+    blocks = [at * count // at.size for count, at in zip(table.shape[:-1], grid, strict=False)]
+    found: Array = table[*blocks, indices]
+    return found
+
+
+def _scatter(values: Array, mask: Array) -> Array:
+    if np.count_nonzero(mask) != values.size:
+        raise ValueError(f"the mask has {np.count_nonzero(mask)} places for {values.size} values")
+    dense = np.zeros(mask.shape, values.dtype)
+    dense[mask != 0] = values.ravel()
+    return dense
+
+
+def _codes(weights: Array, steps: Array) -> Array:
+    """Each row in its own step, without the error that scaling by it left."""
+    codes = (weights.T / steps).T
+    return np.where(np.abs(codes - codes.round()) < _CODE_ERROR, codes.round(), codes)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "reshape": np.reshape,
+    "transpose": np.transpose,
+    "broadcast": np.broadcast_to,
+    "take": np.take,
+    "repeat": np.repeat,
+    "pick": _pick,
+    "concat": lambda *given: np.concatenate(given[:-1], given[-1]),
+    "cast": lambda x, dtype: x.astype(dtype),
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "max": np.maximum,
+    "min": np.minimum,
+    "sqrt": np.sqrt,
+    "reciprocal": np.reciprocal,
+    "one_for_zero": lambda x: np.where(x, x, 1),
+    "binade": lambda x: np.ldexp(x.dtype.type(0.5), np.frexp(np.abs(x).max())[1]),
+    "codes": _codes,
+    "unpack": unpack_bits,
+    "look_up": _look_up,
+    "scatter": _scatter,
+    "gather": lambda x, mask: x[mask != 0],
+}
+"""Each takes its operands, then its settings."""
+
+
+class Question(NamedTuple):
+    answer: Callable[..., Any]
+    subject: str
+    """Ends the sentence "The tasks were chosen by ..."."""
+
+
+QUESTIONS = {
+    "finite": Question(lambda x: np.isfinite(x).all(), "whether the values are finite"),
+    "even_rows": Question(lambda x: (x == x[:, :1]).all(), "whether the steps go by channel"),
+    "varied": Question(
+        lambda x: x.all() and (x != x.flat[0]).any(), "whether the channels' steps differ"
+    ),
+    "few": Question(
+        lambda x, most: np.isfinite(x).all() and len(np.unique(x)) <= most,
+        "whether the weights fit a palette",
+    ),
+    "within": Question(
+        lambda x, least, most: least <= np.abs(x).min() and np.abs(x).max() < most,
+        "the range of the post-scales and the biases",
+    ),
+    "sum_exponent": Question(
+        lambda x, most: math.floor(math.log2(most * max(np.abs(x).sum(axis=1).max(), 1))),
+        "the largest sum that the weights can give",
+    ),
+}
+
+
+def compute(operation: str, operands: Sequence[Array], settings: Sequence[Any]) -> Array:
+    function = QUESTIONS[operation].answer if operation in QUESTIONS else OPERATIONS[operation]
+    with np.errstate(all="ignore"):
+        return np.asarray(function(*operands, *settings))
+
+
+def evaluate(term: Term, weights: Mapping[str, Array]) -> Array:
+    if isinstance(term, Formula):
+        return compute(term.operation, [evaluate(x, weights) for x in term.operands], term.settings)
+    return term.array if isinstance(term, Literal) else weights[term]

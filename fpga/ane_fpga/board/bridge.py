@@ -1,0 +1,99 @@
+"""Turns the requests of `protocol` into word accesses."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_fpga.board.protocol import Command, Status
+from ane_rtl.lib.logic import Expr, one_of
+from ane_rtl.streams import Sink, Source
+
+WordBus = wiring.Signature(
+    {
+        "valid": Out(1),
+        "address": Out(32),
+        "writes": Out(1),
+        "w_data": Out(32),
+        "done": In(1),
+        "r_data": In(32),
+        "refused": In(1),
+    }
+)
+"""An access holds until `done`, with which `r_data` and `refused` count."""
+
+
+class Bridge(wiring.Component):
+    """One request at a time: bytes that come before its answer has gone are lost. An access must
+    end within a byte's time. An unknown command is skipped, and so is a request that stays
+    incomplete for `patience` cycles."""
+
+    def __init__(self, patience: int) -> None:
+        self._patience = patience
+        super().__init__(
+            {"received": Sink(8, always_ready=True), "send": Source(8), "bus": Out(WordBus)}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, bus, byte = Module(), self.bus, self.received.payload
+        command = Signal(8)
+        words_left = Signal(8)
+        in_word = Signal(2)
+        refused = Signal()
+        silence = Signal(range(self._patience + 1))
+        m.d.sync += silence.eq(Mux(self.received.valid, 0, silence + (silence != self._patience)))
+        m.d.comb += bus.writes.eq(command != Command.READ)
+
+        def receive(name: str, word: Expr, then: str) -> None:
+            with m.State(name):
+                with m.If(self.received.valid):
+                    m.d.sync += [word.eq(Cat(word[8:], byte)), in_word.eq(in_word + 1)]
+                    with m.If(in_word.all()):
+                        m.next = then
+                with m.Elif(silence == self._patience):
+                    m.next = "command"
+
+        def next_word() -> None:
+            m.d.sync += [bus.address.eq(bus.address + 4), words_left.eq(words_left - 1)]
+            with m.If(words_left == 0):
+                m.next = "status"
+            with m.Else():
+                begin_word()
+
+        def begin_word() -> None:
+            m.next = "access"
+            with m.If(command == Command.WRITE):
+                m.next = "data"
+
+        with m.FSM():
+            with m.State("command"), m.If(self.received.valid & one_of(byte, Command)):
+                m.d.sync += [command.eq(byte), in_word.eq(0), refused.eq(0), bus.w_data.eq(0)]
+                m.next = "address"
+            receive("address", bus.address, "count")
+            with m.State("count"):
+                with m.If(self.received.valid):
+                    m.d.sync += words_left.eq(byte)
+                    begin_word()
+                with m.Elif(silence == self._patience):
+                    m.next = "command"
+            receive("data", bus.w_data, "access")
+            with m.State("access"):
+                m.d.comb += bus.valid.eq(1)
+                with m.If(bus.done):
+                    m.d.sync += refused.eq(refused | bus.refused)
+                    with m.If(bus.writes):
+                        next_word()
+                    with m.Else():
+                        m.d.sync += bus.w_data.eq(bus.r_data)
+                        m.next = "answer"
+            with m.State("answer"):
+                m.d.comb += [self.send.valid.eq(1), self.send.payload.eq(bus.w_data)]
+                with m.If(self.send.ready):
+                    m.d.sync += [bus.w_data.eq(bus.w_data >> 8), in_word.eq(in_word + 1)]
+                    with m.If(in_word.all()):
+                        next_word()
+            with m.State("status"):
+                m.d.comb += self.send.valid.eq(1)
+                m.d.comb += self.send.payload.eq(Mux(refused, Status.REFUSED, Status.DONE))
+                with m.If(self.send.ready):
+                    m.next = "command"
+        return m

@@ -1,0 +1,1 @@
+"""What another design needs to use the engine."""

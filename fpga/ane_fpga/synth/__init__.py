@@ -1,0 +1,1 @@
+"""Synthesis: blocks, targets, tools and reports."""

@@ -1,0 +1,48 @@
+"""Tell whether a model survives the engine's arithmetic, layer by layer."""
+
+import argparse
+import json
+from pathlib import Path
+
+from openane.checking.report import TOLERANCE
+from openane.cli import model_options
+from openane.cli import options as common
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help=model_options.MODEL)
+    model_options.add_inputs(parser)
+    model_options.add_compilation(parser)
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=TOLERANCE,
+        help=f"the relative error at which a tensor breaks (default: {TOLERANCE})",
+    )
+    parser.add_argument(
+        "--plot", type=Path, metavar="OUT.png", help="each layer's error; also .svg or .pdf"
+    )
+    common.add_config(parser, "m1")
+    common.add_json(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    from openane import models
+    from openane.checking import plot, text
+    from openane.io import files
+
+    config = common.config_of(options)
+    if options.plot:
+        read = files.paths_of(options.input + options.calibrate)
+        files.check_spares(options.plot, options.model, *read)
+        plot.check_format(options.plot)
+    source = models.open_model(options.model, options.output_name)
+    inputs, calibration = model_options.read_data(options, source.inputs)
+    report = models.check_source(source, inputs, calibration, options.tolerance, config)
+    if options.plot:
+        plot.draw(report, options.plot)
+    if options.json:
+        print(json.dumps(report.as_dict(), allow_nan=False))
+    else:
+        text.show(report)
+    return 0 if report.passed else 1

@@ -1,0 +1,64 @@
+"""Compile a model to an .anez program."""
+
+import argparse
+import json
+from pathlib import Path
+
+from openane.cli import model_options, program_options
+from openane.cli import options as common
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help=model_options.MODEL)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.anez")
+    program_options.add_shapes(parser)
+    model_options.add_compilation(parser)
+    model_options.add_mapping(parser)
+    common.add_config(parser, "m1")
+    common.add_json(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    from dataclasses import asdict, replace
+
+    from openane import models
+    from openane.io import files
+
+    config = common.config_of(options)
+    read = files.paths_of(options.calibrate + options.constant)
+    files.check_spares(options.output, options.model, *read)
+    source = models.open_model(options.model, options.output_name)
+    from ane_compiler.pipeline import prepare
+
+    shapes, constants = program_options.read_shapes(options, source.inputs)
+    slots = [
+        replace(declared, shape=declared.resolve(shapes[name])) if name in shapes else declared
+        for declared in source.inputs
+        if (name := declared.name) not in constants
+    ]
+    _, calibration = model_options.read_data(options, slots)
+    for slot in slots:
+        if calibration and slot.name in calibration[0] and None in (slot.shape or [0, None])[1:]:
+            shapes[slot.name] = (1, *slot.resolve(calibration[0][slot.name].shape)[1:])
+    prepared = prepare(source, shapes, constants)
+    program = models.build(prepared, calibration, config, options.weights_as_tiles)
+    program.save(options.output)
+
+    model = program.model
+    assert model
+    sizes = {
+        "layers": len(model.layers),
+        "tasks": model.program.task_count,
+        "kernel_bytes": len(model.program.kernel),
+    }
+    if options.json:
+        ports = {side: list(map(asdict, vars(model)[side])) for side in ("inputs", "outputs")}
+        print(json.dumps({**sizes, **ports, **model_options.notes(model)}))
+        return 0
+    for role, variables in (("input", model.inputs), ("output", model.outputs)):
+        for variable in variables:
+            print(f"{role} {variable.name!r}: {variable.dtype} {variable.shape}")
+    model_options.print_notes(model)
+    counts = ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in sizes.items())
+    print(f"Wrote {options.output}: {counts}")
+    return 0

@@ -1,0 +1,47 @@
+"""Run a program or a model on the RTL, and show where the cycles go."""
+
+import argparse
+import json
+from pathlib import Path
+
+from openane.cli import model_options, program_options
+from openane.cli import options as common
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help=program_options.FILE)
+    model_options.add_inputs(parser)
+    program_options.add_shapes(parser)
+    model_options.add_compilation(parser)
+    model_options.add_mapping(parser)
+    common.add_config(parser, "m1")
+    common.add_plot(parser, "the roofline")
+    parser.add_argument("--timeline", type=Path, metavar="OUT.json", help="a trace for Perfetto")
+    parser.add_argument(
+        "--interval", type=int, metavar="CYCLES", help="between the samples of the timeline"
+    )
+    common.add_json(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    from openane.checking.plot import check_format
+    from openane.io import files
+    from openane.profiling.measure import profile
+
+    config = common.config_of(options)
+    files.check_outputs([options.plot, options.timeline], program_options.files_read(options))
+    if options.plot:
+        check_format(options.plot)
+    program, inputs = program_options.read(options, config, needs_inputs=False)
+    found = profile(
+        program, inputs or None, config=config, interval=options.interval, progress=True
+    )
+    if options.json:
+        print(json.dumps(found.as_dict()))
+    else:
+        found.show()
+    if options.timeline:
+        found.write_timeline(options.timeline)
+    if options.plot:
+        found.plot(options.plot)
+    return 0

@@ -1,0 +1,82 @@
+"""Synthesise a block or the whole engine, and report its cost and its clock."""
+
+import argparse
+import dataclasses
+import json
+import sys
+import time
+from pathlib import Path
+
+from ane_arch.errors import InputError
+from ane_fpga.synth.targets import RESOURCES, SEED, TARGETS
+from openane.cli import options as common
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--block",
+        metavar="NAME",
+        help="lane, accumulator, lut, control_dma, queues, core, pe, engine and more (default: "
+        "on ecp5, board, which is the engine on a ULX3S and gives a bitstream; else engine)",
+    )
+    parser.add_argument("--target", choices=TARGETS, default="ecp5")
+    common.add_config(parser, "ulx3s")
+    parser.add_argument("--no-route", action="store_true", help="only count resources")
+    parser.add_argument("--seed", type=int, default=SEED, help="of the placer")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="(default: build/synth/BLOCK-TARGET)"
+    )
+    common.add_json(parser)
+
+
+def execute(options: argparse.Namespace) -> int:
+    from ane_fpga.board import protocol
+    from ane_fpga.synth import flow
+    from openane.display.progress import Display
+
+    config, began = common.config_of(options, "ulx3s"), time.monotonic()
+    block = (options.block or (flow.BOARD if options.target == "ecp5" else "engine")).lower()
+    block = {"controldma": "control_dma", "mac": "lane"}.get(block, block)
+    folder = options.output or Path("build", "synth", f"{block}-{options.target}")
+    with Display() as display:
+
+        def show(step: str) -> None:
+            tool, _, detail = step.partition(": ")
+            seconds = f"{time.monotonic() - began:.0f} s"
+            if detail:
+                display.show(tool, f"{detail}, after {seconds}")
+            else:
+                display.say(f"{seconds:>6}  {tool}")
+
+        try:
+            report = flow.synthesise(
+                block,
+                config,
+                options.target,
+                folder,
+                route=not options.no_route,
+                seed=options.seed,
+                progress=show,
+            )
+        except OSError as error:
+            raise InputError(f"cannot work in {folder}: {error.strerror}") from None
+
+    if options.json:
+        print(json.dumps(dataclasses.asdict(report)))
+    else:
+        capacity = TARGETS[options.target].capacity
+        print(f"{report.block} on the {report.device}")
+        for name, label in RESOURCES.items():
+            used = getattr(report, name)
+            share = f" of {capacity[name]:,} ({used / capacity[name]:.0%})" if capacity else ""
+            print(f"  {label:<14}{used:>8,}{share}")
+        if report.fmax_mhz:
+            print(f"  {'Fmax':<14}{report.fmax_mhz:>8} MHz")
+            print("  critical path", *report.critical_path, sep="\n    ")
+        if report.bitstream:
+            print(f"Load it with: openFPGALoader --board ulx3s {report.bitstream}")
+    if block == flow.BOARD and report.fmax_mhz and not report.bitstream:
+        clock = f"{protocol.CLOCK_HZ / 1e6:.0f} MHz"
+        print(f"openane: no bitstream, as it misses {clock}; try another --seed", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,109 @@
+"""Options of the subcommands that take inputs and compile models."""
+
+import argparse
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ane_arch.formats.anez import Model
+    from openane.io.files import Arrays, Slot
+
+MODEL = "an .onnx, .mlmodel, .mlpackage or .mil model"
+_LEVELS = {
+    "scale": "an image's pixels, 0 to 255, become (pixel * SCALE - MEAN) / STD; as in 1/255",
+    "mean": "one number, or one a channel, as in 0.485,0.456,0.406",
+    "std": "likewise",
+}
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(Fraction(part)) for part in text.split(",")]
+    except (ValueError, ArithmeticError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers") from None
+
+
+def add_files(parser: argparse.ArgumentParser, flag: str, meaning: str) -> None:
+    parser.add_argument(
+        flag, action="extend", nargs="+", default=[], metavar="[NAME=]FILE", help=meaning
+    )
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    add_files(parser, "--input", "an .npy, .npz, .pb or image file; NAME is an input's, or barN")
+
+
+def add_compilation(parser: argparse.ArgumentParser) -> None:
+    for name, meaning in _LEVELS.items():
+        parser.add_argument(f"--{name}", type=_numbers, nargs="+", help=meaning)
+    add_files(
+        parser, "--calibrate", "typical inputs; with them, the compiler repairs number ranges"
+    )
+    parser.add_argument(
+        "--output-name",
+        action="append",
+        default=[],
+        metavar="TENSOR",
+        help="compute this tensor instead of the model's own outputs; may be repeated",
+    )
+
+
+def add_mapping(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--weights-as-tiles",
+        action="store_true",
+        help="send the weights of matrix products by the tile DMA; no bit changes",
+    )
+
+
+def read_data(
+    options: argparse.Namespace, slots: "Sequence[Slot]"
+) -> "tuple[Arrays, list[Arrays] | None]":
+    """The inputs, and the calibration samples if there are any."""
+    from ane_arch.errors import InputError
+    from openane.io import files, images
+
+    given = {name: vars(options)[name] for name in _LEVELS if vars(options)[name]}
+    levels = images.Levels(**{k: tuple(n for part in v for n in part) for k, v in given.items()})
+    if 0 in levels.std:
+        raise InputError("--std cannot be 0")
+    arguments = vars(options).get("input", [])
+    inputs = files.read_inputs(arguments, slots, levels)
+    if given and not any(map(files.is_image, files.paths_of(arguments + options.calibrate))):
+        raise InputError("--mean, --std and --scale apply to images, and no input is one")
+    if not options.calibrate:
+        return inputs, None
+    # Each file is a sample of its own, unless it takes several files to give every input.
+    samples: list[files.Arrays] = [{}]
+    for argument in options.calibrate:
+        if len(samples[-1]) >= len(slots):
+            samples.append({})
+        free = [slot for slot in slots if slot.name not in samples[-1]]
+        samples[-1] |= files.read_inputs([argument], free, levels)
+    return inputs, samples
+
+
+def notes(model: "Model") -> dict[str, list[str]]:
+    """What was done besides running the model on the engine as it is written."""
+    host = [
+        f"{lookup.name!r} looks up the rows that {lookup.indices!r} picks"
+        for lookup in model.lookups
+    ]
+    return {"host": host, "repairs": list(model.repairs)}
+
+
+def print_notes(model: "Model") -> None:
+    found = notes(model)
+    for label, lines in (("On the host", found["host"]), ("Repair", found["repairs"])):
+        for line in lines:
+            print(f"{label}: {line}")
+
+
+def classes(model: "Model", outputs: "Arrays") -> dict[str, list[str]]:
+    """For each output with labels, the best label of each item in the batch."""
+    return {
+        v.name: [v.labels[n] for n in outputs[v.name].reshape(-1, len(v.labels)).argmax(axis=1)]
+        for v in model.outputs
+        if v.labels and not outputs[v.name].size % len(v.labels)
+    }

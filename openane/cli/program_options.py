@@ -1,0 +1,86 @@
+"""The FILE of the subcommands that take either a program or a model."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ane_arch.config import Config
+from ane_arch.errors import InputError
+from openane.cli import model_options
+
+if TYPE_CHECKING:
+    from ane_compiler.source import Declared
+    from openane.api import Program
+    from openane.io.files import Arrays
+
+FILE = "an .hwx, .anec or .anez program, or a model"
+_FOR_MODELS = ("calibrate", "output_name", "shape", "constant", "weights_as_tiles")
+
+
+def add_shapes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shape",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME=1x3x224x224",
+        help="for a model's input with open lengths; an open batch is 1 by default",
+    )
+    model_options.add_files(parser, "--constant", "fix a model's input to this value")
+
+
+def read_shapes(
+    options: argparse.Namespace, inputs: "Sequence[Declared]"
+) -> "tuple[dict[str, tuple[int, ...]], Arrays]":
+    """What `add_shapes` asks for: shapes and constants, by name."""
+    from openane.io import files
+
+    shapes = _parse_shapes(options.shape, [declared.name for declared in inputs])
+    return shapes, files.read_inputs(options.constant, inputs)
+
+
+def _parse_shapes(arguments: Sequence[str], names: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for argument in arguments:
+        name, equals, sizes = argument.rpartition("=")
+        if not re.fullmatch(r"[0-9]{1,10}([x,][0-9]{1,10})*", sizes) or not (
+            equals or len(names) == 1
+        ):
+            raise InputError(f"--shape takes NAME=1x3x224x224, not {argument!r}")
+        shapes[name if equals else names[0]] = tuple(map(int, re.split("[x,]", sizes)))
+    return shapes
+
+
+def files_read(options: argparse.Namespace) -> list[Path]:
+    from openane.io import files
+
+    named = files.paths_of(options.input + options.calibrate + vars(options).get("constant", []))
+    return [options.file, *named, *([Path(options.config)] if options.config else [])]
+
+
+def read(
+    options: argparse.Namespace, config: Config, *, needs_inputs: bool = True
+) -> "tuple[Program, Arrays]":
+    """The program and its inputs. A model is compiled for the shapes of those, if there are any."""
+    from openane import api, models
+    from openane.io import files
+
+    given = [name for name in _FOR_MODELS if vars(options).get(name)]
+    if not files.is_model(options.file):
+        if given:
+            raise InputError(f"--{given[0].replace('_', '-')} applies to models, not to programs")
+        program = api.load(options.file)
+        return program, model_options.read_data(options, program.inputs)[0]
+    if options.input and {"shape", "constant"} & set(given):
+        raise InputError("--shape and --constant take the place of --input; give one or the other")
+    source = models.open_model(options.file, options.output_name)
+    from ane_compiler.pipeline import prepare
+
+    inputs, calibration = model_options.read_data(options, source.inputs)
+    if inputs or needs_inputs:
+        prepared, inputs = models.prepare_for(source, inputs)
+    else:
+        prepared = prepare(source, *read_shapes(options, source.inputs))
+    return models.build(prepared, calibration, config, options.weights_as_tiles), inputs

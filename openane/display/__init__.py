@@ -1,0 +1,1 @@
+"""Text, tables, plots and progress, for people to read."""

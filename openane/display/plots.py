@@ -1,0 +1,29 @@
+"""What the plots share."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from openane.checking.plot import check_format
+from openane.io import files
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@contextmanager
+def drawing(path: Path, width: float, height: float) -> Iterator["Figure"]:
+    """A figure of so many inches, which is saved at the end. No text in it is read as TeX."""
+    check_format(path)
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    # A name may have letters that the font lacks.
+    with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(width, height), layout="constrained")
+        yield figure
+        with files.replacing(path) as file:
+            figure.savefig(file, format=path.suffix.lower()[1:], dpi=120)

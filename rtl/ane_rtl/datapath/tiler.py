@@ -1,0 +1,152 @@
+"""Cuts a task into tiles, and stages each tile's sources in L2."""
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_rtl.layouts import POSITION, SIZE, Origin, Tile
+from ane_rtl.lib import loops
+from ane_rtl.lib.logic import Expr, assign, choose, maximum, minimum, record, wire
+from ane_rtl.memory.source_dma import Box
+from ane_rtl.ne.taps import input_position
+from ane_rtl.plan import Axis, Geometry, SourcePlan, Tiling
+from ane_rtl.streams import Source
+
+_Span = data.StructLayout({"start": POSITION, "stop": POSITION})
+_PLAIN = Axis.const({"size": 1, "padded": 1})
+
+
+class Tiler(wiring.Component):
+    """From `start`, loops over groups, channels (in a reduction), rows and columns of tiles.
+
+    A staging area holds one tile, so the next is loaded only once `reading` has dropped. Tiles
+    of resident sources follow each other without that wait. With `tile_streaming`, a tile is
+    handed on as soon as its last source begins to load, unless that is transposed or kept;
+    until then, the tiler is `waiting`.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "geometry": In(Geometry),
+                "tiling": In(Tiling),
+                "sources": In(SourcePlan).array(2),
+                "start": In(1),
+                "reading": In(1),
+                "loads_second": Out(1),
+                "loaded_source": Out(SourcePlan),
+                "boxes": Source(Box),
+                "loading": In(1),
+                "origins": Out(Origin).array(2),
+                "tiles": Source(Tile),
+                "waiting": Out(1),
+                "busy": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, geometry, tiling, tile = Module(), self.geometry, self.tiling, self.tiles.payload
+        groups = loops.Loop(m, "group", geometry.groups)
+        channels = loops.Loop(m, "channel", Mux(tiling.by_channel, geometry.channels, 1))
+        ys = loops.Loop(m, "y", geometry.height, tiling.height)
+        xs = loops.Loop(m, "x", geometry.width, tiling.width)
+        nest, height, width = (groups, channels, ys, xs), ys.size(), xs.size()
+
+        second, source = self.loads_second, self.loaded_source
+        m.d.comb += source.eq(Mux(second, self.sources[1], self.sources[0]))
+        opens_group = channels.first & ys.first & xs.first
+        rows = Signal(_Span)
+        columns = Signal(_Span)
+        last_y = Signal(SIZE)
+        last_x = Signal(SIZE)
+        spans = [
+            self._span(m, "y", tile.y, last_y, source.height, source.kept | source.is_gain),
+            self._span(m, "x", tile.x, last_x, source.width, source.kept),
+        ]
+        box = self._box(m, rows, columns)
+        must_be_whole = source.transposed
+        if self._config.tile_streaming:
+            # A resident source 2 may be the same tensor, and its reads wait for no staging.
+            must_be_whole |= source.kept
+        with m.If(self.boxes.ready):
+            m.d.sync += self.boxes.valid.eq(0)
+
+        with m.FSM() as fsm:
+            with m.State("idle"), m.If(self.start):
+                m.d.sync += [origin.eq(0) for origin in self.origins]
+                m.next = "cut"
+            with m.State("cut"), m.If(~self.loading):
+                m.d.sync += assign(tile, group=groups.index, channel=channels.index)
+                m.d.sync += assign(tile, y=ys.index, x=xs.index, height=height, width=width)
+                m.d.sync += [last_y.eq(ys.index + height - 1), last_x.eq(xs.index + width - 1)]
+                m.d.sync += second.eq(0)
+                m.next = "measure"
+            with m.State("measure"):
+                m.d.sync += [rows.eq(spans[0]), columns.eq(spans[1])]
+                with m.If(~source.staged & ~(source.kept & opens_group)):
+                    m.next = "load"
+                with m.Elif(~self.reading):
+                    m.next = "frame"
+            with m.State("frame"):
+                m.d.sync += self.boxes.payload.eq(box)
+                for n, origin in enumerate(self.origins):
+                    with m.If(second == n):
+                        # Transposed, the columns are channels, which keep their places.
+                        x = Mux(source.transposed, 0, columns.start)
+                        m.d.sync += assign(origin, y=rows.start, x=x)
+                has_area = (rows.start < rows.stop) & (columns.start < columns.stop)
+                m.d.sync += self.boxes.valid.eq(has_area)
+                m.next = "load"
+            with m.State("load"):
+                m.d.comb += self.waiting.eq(self.loading)
+                with m.If(~second & self.sources[1].staged):
+                    with m.If(~self.loading):
+                        m.d.sync += second.eq(1)
+                        m.next = "measure"
+                with m.Elif(~self.loading | (~must_be_whole & self._config.tile_streaming)):
+                    m.next = "compute"
+            with m.State("compute"):
+                m.d.comb += self.tiles.valid.eq(1)
+                with m.If(self.tiles.ready):
+                    m.next = "next"
+            with m.State("next"):
+                loops.advance(m, *nest)
+                m.next = "cut"
+                with m.If(loops.all_last(*nest)):
+                    m.next = "idle"
+        m.d.comb += self.busy.eq(~fsm.ongoing("idle") | self.loading)
+        return m
+
+    def _span(self, m: Module, name: str, first: Expr, last: Expr, size: Expr, whole: Expr) -> Expr:
+        """The rows or columns of the source that lie behind the tile."""
+        source = self.loaded_source
+        axis = choose(m, f"axis_{name}", ~self.loads_second, self.geometry[name], _PLAIN)
+        start = maximum(wire(m, f"start_{name}", input_position(axis, first)), 0)
+        stop = wire(m, f"stop_{name}", input_position(axis, last, axis.padded))
+        span = record(m, f"span_{name}", _Span, start=start, stop=minimum(stop, size))
+        with m.If(source[f"broadcast_{name}"]):
+            m.d.comb += assign(span, start=0, stop=1)
+        with m.Elif(whole):
+            m.d.comb += assign(span, start=0, stop=size)
+        return span
+
+    def _box(self, m: Module, rows: Expr, columns: Expr) -> Expr:
+        source, tile = self.loaded_source, self.tiles.payload
+        one_channel = self.tiling.by_channel & source.staged & ~source.transposed
+        channels = wire(m, "channels", Mux(source.broadcast_c | one_channel, 1, source.channels))
+        channel = Mux(one_channel & ~source.broadcast_c, tile.channel, 0)
+        width = wire(m, "columns", columns.stop - columns.start, SIZE)
+        return record(
+            m,
+            "box",
+            Box,
+            group=tile.group,
+            channel=Mux(source.transposed, columns.start, channel),
+            y=rows.start,
+            x=Mux(source.transposed, 0, columns.start),
+            channels=Mux(source.transposed, width, channels),
+            height=rows.stop - rows.start,
+            width=Mux(source.transposed, channels, width),
+        )

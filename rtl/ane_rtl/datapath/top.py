@@ -1,0 +1,219 @@
+"""Everything that moves or computes elements, between the plan and the memories."""
+
+from amaranth import Cat, Module
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from ane_arch.config import Config
+from ane_rtl.datapath.tiler import Tiler
+from ane_rtl.datapath.walker import TermTag, Walker
+from ane_rtl.layouts import Run, WriteBeat
+from ane_rtl.lib.logic import Expr, any_of, assign, minimum, wire
+from ane_rtl.memory import l2
+from ane_rtl.memory.arbiter import ReadClient
+from ane_rtl.memory.fetcher import Fetch, Fetcher
+from ane_rtl.memory.scatter import Scatter
+from ane_rtl.memory.source_dma import SourceDma
+from ane_rtl.ne.convolver import Convolver, Events, KmemPeek
+from ane_rtl.ne.post import PostProcessor, TermRun
+from ane_rtl.pe.planar import OFFSET_TAG, PlanarEngine
+from ane_rtl.plan import Plan
+from ane_rtl.streams import Fifo, Source, forward
+
+Trouble = data.StructLayout(
+    dict.fromkeys(("table_mode", "kernel_short", "kernel_bus", "first_bus", "second_bus"), 1)
+)
+"""Each pulses when it happens. None stops the task."""
+
+
+class Datapath(wiring.Component):
+    """Runs the plan, from `start` until `working` drops. It then stops reading weights ahead, and
+    `fetching` drops when the last burst of them has come.
+
+    Source 1 goes to the post-processors, through the MAC array or straight, or to the planar
+    engine. Either engine's results go to the scatter or, in a chain, to the other engine.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "plan": In(Plan),
+                "start": In(1),
+                "working": Out(1),
+                "fetching": Out(1),
+                "source_dram": Out(ReadClient(config)),
+                "kernel_dram": Out(ReadClient(config)).array(config.cores),
+                "l2_readers": Out(l2.ReadPort(config)).array(2),
+                "l2_fill": Source(WriteBeat(config), always_ready=True),
+                "writes": Source(WriteBeat(config)),
+                "peek": In(KmemPeek),
+                "trouble": Out(Trouble),
+                "array_events": Out(Events),
+                "saturations": Out(5),
+                "staging": Out(1),
+                "awaits_source": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m, config, plan = Module(), self._config, self.plan
+        m.submodules.tiler = tiler = Tiler(config)
+        m.submodules.source_dma = dma = SourceDma(config)
+        m.submodules.walker = walker = Walker()
+        m.submodules.fetches = fetches = Fifo(Fetch(TermTag), 2)
+        m.submodules.second_fetches = second_fetches = Fifo(Fetch(OFFSET_TAG), 2)
+        m.submodules.fetcher1 = first = Fetcher(config, config.lanes, TermTag)
+        m.submodules.fetcher2 = second = Fetcher(config, config.vector_width, OFFSET_TAG)
+        m.submodules.array = array = Convolver(config)
+        m.submodules.post = post = PostProcessor(config)
+        m.submodules.planar = planar = PlanarEngine(config)
+        m.submodules.results = results = Fifo(Run(config), 2)
+        m.submodules.scatter = scatter = Scatter(config)
+        runs_ne = plan.flow.starts_in_ne | plan.flow.chained
+
+        m.d.comb += [
+            *(block.geometry.eq(plan.geometry) for block in (tiler, walker, array)),
+            *(block.tiling.eq(plan.tiling) for block in (tiler, walker)),
+            *(port.eq(plan.first) for port in (tiler.sources[0], first.source)),
+            *(port.eq(plan.second) for port in (tiler.sources[1], second.source)),
+            *(fetcher.origin.eq(tiler.origins[n]) for n, fetcher in enumerate((first, second))),
+            first.strided.eq(plan.geometry.x.strided),
+            tiler.start.eq(self.start),
+            tiler.loading.eq(dma.busy),
+            dma.source.eq(tiler.loaded_source),
+            array.weights.eq(plan.weights),
+            array.kernel.eq(plan.kernel),
+            array.format.eq(plan.first.format),
+            array.relu.eq(plan.post.src1_relu),
+            array.run_limit.eq(plan.tiling.run_limit),
+            array.start.eq(self.start & runs_ne),
+            array.stop.eq(~self.working),
+            post.plan.eq(plan.post),
+            post.channel_scale.eq(plan.weights.channel_scale),
+            post.load_table.eq(array.start & plan.weights.has_table),
+            planar.plan.eq(plan.planar),
+            scatter.result.eq(plan.result),
+        ]
+        for source, sink in (
+            (tiler.boxes, dma.i),
+            (array.o, post.sums),
+            (planar.fetches, second_fetches.i),
+            (second.o, planar.fetched),
+            (results.o, scatter.i),
+            (scatter.o, self.writes),
+        ):
+            m.d.comb += forward(source, sink)
+        flipped = wiring.flipped
+        for outward, inward in (
+            *((dma.request, flipped(self.source_dram.request)), (dma.l2, flipped(self.l2_fill))),
+            *((flipped(self.source_dram.beats), dma.beats), (flipped(self.peek), array.peek)),
+            # Source 2 goes first at L2: it is downstream, and so never waits for source 1.
+            *((second.l2, flipped(self.l2_readers[0])), (first.l2, flipped(self.l2_readers[1]))),
+            *zip(array.dram, map(flipped, self.kernel_dram), strict=True),
+            (array.table, post.table),
+        ):
+            wiring.connect(m, outward, inward)
+
+        first_waits, second_waits = (
+            self._hold_back(
+                m, f"src{n + 1}", queue.o, fetcher.i, dma.frontier, tiler.loads_second == n
+            )
+            for n, (queue, fetcher) in enumerate(((fetches, first), (second_fetches, second)))
+        )
+        terms = self._read_first(m, tiler, walker, fetches, first, array)
+        self._steer(m, terms, post, planar, results.i)
+
+        reads_first = any_of([array.reading, fetches.o.valid, first.busy])
+        feeds_planar = plan.flow.starts_in_ne & (array.busy | post.busy)
+        reads_second = plan.second.staged & (feeds_planar | planar.reading)
+        busy = [tiler.busy, reads_first, array.busy, post.busy, planar.busy, second.busy]
+        busy += [results.o.valid, scatter.busy]
+        m.d.sync += self.working.eq(self.start | any_of(busy))
+        m.d.sync += self.fetching.eq(self.working | array.fetching)
+        m.d.comb += [
+            tiler.reading.eq(reads_first | reads_second),
+            *assign(
+                self.trouble,
+                table_mode=post.unknown_mode,
+                kernel_short=array.events.kernel_short,
+                kernel_bus=array.events.bus_error,
+                first_bus=dma.error & ~tiler.loads_second,
+                second_bus=dma.error & tiler.loads_second,
+            ),
+            self.array_events.eq(array.events),
+            self.saturations.eq(post.saturations),
+            self.staging.eq(dma.busy),
+            self.awaits_source.eq(
+                tiler.waiting | second_waits | (first_waits & ~plan.flow.uses_lanes)
+            ),
+        ]
+        return m
+
+    def _hold_back(
+        self, m: Module, name: str, fetches: Expr, fetcher: Expr, frontier: Expr, is_loaded: Expr
+    ) -> Expr:
+        """A fetch waits until its row has been staged. Gives whether one is waiting."""
+        ask = fetches.payload
+        is_ahead = (ask.y >= 0) & (Cat(ask.channel, ask.y) >= Cat(frontier.channel, frontier.y))
+        waits = wire(m, f"{name}_waits", fetches.valid & frontier.loading & is_loaded & is_ahead)
+        m.d.comb += [
+            fetcher.payload.eq(ask),
+            fetcher.valid.eq(fetches.valid & ~waits),
+            fetches.ready.eq(fetcher.ready & ~waits),
+        ]
+        return waits
+
+    def _read_first(
+        self,
+        m: Module,
+        tiler: Tiler,
+        walker: Walker,
+        fetches: Fifo,
+        fetcher: Fetcher,
+        array: Convolver,
+    ) -> Expr:
+        """Source 1 is read by the MAC array or by the walker. Gives the walker's answers."""
+        terms = stream.Signature(TermRun(self._config)).create(path=("terms",))
+        answer = fetcher.o.payload
+        # The array's tag is the shorter, and comes last in both layouts.
+        m.d.comb += array.fetched.payload.eq(answer)
+        with m.If(self.plan.flow.uses_lanes):
+            m.d.comb += forward(tiler.tiles, array.tiles) + forward(array.fetches, fetches.i)
+            m.d.comb += [
+                array.fetched.valid.eq(fetcher.o.valid),
+                fetcher.o.ready.eq(array.fetched.ready),
+            ]
+        with m.Else():
+            m.d.comb += forward(tiler.tiles, walker.tiles) + forward(walker.o, fetches.i)
+            m.d.comb += [terms.valid.eq(fetcher.o.valid), fetcher.o.ready.eq(terms.ready)]
+        m.d.comb += assign(
+            terms.payload,
+            data=answer.data,
+            low=minimum(answer.low, self._config.vector_width),
+            high=answer.high,
+            **{name: answer.tag[name] for name, _ in TermTag},
+        )
+        return terms
+
+    def _steer(
+        self, m: Module, terms: Expr, post: PostProcessor, planar: PlanarEngine, results: Expr
+    ) -> None:
+        """Either engine may be first, and may feed the other."""
+        flow = self.plan.flow
+        with m.If(flow.starts_in_ne):
+            m.d.comb += forward(terms, post.terms)
+            with m.If(flow.chained):
+                m.d.comb += forward(post.o, planar.i) + forward(planar.o, results)
+            with m.Else():
+                m.d.comb += forward(post.o, results)
+        with m.Else():
+            # A run is the leading part of a term.
+            m.d.comb += forward(terms, planar.i)
+            with m.If(flow.chained):
+                m.d.comb += forward(planar.o, post.terms) + forward(post.o, results)
+                m.d.comb += assign(
+                    post.terms.payload, high=self._config.vector_width, first=1, last=1
+                )
+            with m.Else():
+                m.d.comb += forward(planar.o, results)

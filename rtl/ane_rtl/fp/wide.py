@@ -1,0 +1,199 @@
+"""Arithmetic behind the MAC: floats of 11 significant bits with an 8-bit exponent.
+
+Every result is rounded to nearest, ties away from zero (`silicon`). That needs the first dropped
+bit of the exact magnitude and nothing below it. The exponent's range is `ours`.
+
+Each function is short enough for one pipeline stage; `stages` strings them together.
+"""
+
+from amaranth import Cat, Const, Module, Mux, signed
+from amaranth.lib import data
+
+from ane_arch.modes import Format
+from ane_rtl.lib.logic import Expr, choose, record, wire
+
+Half = data.StructLayout({"fraction": 10, "exponent": 5, "sign": 1})
+HALF_BIAS = 15
+
+Wide = data.StructLayout({"fraction": 10, "exponent": 8, "sign": 1})
+"""Zero has exponent 0 and fraction 0; there are no subnormals and no infinities."""
+BIAS = 128
+ZERO = Wide.const({})
+ONE = Wide.const({"exponent": BIAS})
+
+Operand = data.StructLayout({"significand": 11, "exponent": 5, "sign": 1})
+"""A stored element, taken apart: significand * 2 ** (exponent - 25). Not normalised."""
+INTEGER_EXPONENT = HALF_BIAS + 10
+LOWEST = Operand.const({"significand": 1 << 10, "exponent": 31, "sign": 1})
+
+Unrounded = data.StructLayout(
+    {"half": 1, "fraction": 10, "exponent": signed(11), "one": 1, "sign": 1}
+)
+"""A normalised result with one bit too many. Without its leading `one`, it is zero."""
+Addends = data.StructLayout({"big": Wide, "small": 11, "distance": 4, "subtracts": 1})
+RawSum = data.StructLayout({"magnitude": 14, "exponent": 8, "sign": 1})
+Units = data.StructLayout({"count": 11, "too_many": 1})
+
+
+def unpack(m: Module, name: str, raw: Expr, element: Expr) -> Expr:
+    """Exponent 31 is an ordinary binade (`ours`), and a NaN is +inf (`silicon`)."""
+    half = wire(m, f"{name}_half", raw, Half)
+    is_nan = wire(m, f"{name}_is_nan", half.exponent.all() & half.fraction.any())
+    from_half = record(
+        m,
+        f"{name}_from_half",
+        Operand,
+        significand=Cat(Mux(is_nan, 0, half.fraction)[:10], half.exponent.any()),
+        exponent=half.exponent | (half.exponent == 0),
+        sign=half.sign & ~is_nan,
+    )
+    byte = raw[:8]
+    negative = wire(m, f"{name}_negative", (element == Format.INT8) & byte[7])
+    from_byte = record(
+        m,
+        f"{name}_from_byte",
+        Operand,
+        significand=Mux(negative, -byte, byte)[:8],
+        exponent=INTEGER_EXPONENT,
+        sign=negative,
+    )
+    return choose(m, name, element == Format.FP16, from_half, from_byte)
+
+
+def unpack_half(m: Module, name: str, raw: Expr) -> Expr:
+    return unpack(m, name, raw, Const(Format.FP16))
+
+
+def rectified(m: Module, name: str, value: Expr, enable: Expr) -> Expr:
+    """ReLU of an `Operand` or a `Wide`."""
+    return wire(m, name, Mux(enable & value.sign, 0, value), value.shape())
+
+
+def widen(m: Module, name: str, operand: Expr, power: Expr = 0) -> Expr:
+    """An `Operand` times 2 ** `power`, as an `Unrounded`."""
+    exponent = operand.exponent + (BIAS - INTEGER_EXPONENT) + power
+    return normalise(m, name, operand.sign, operand.significand, exponent)
+
+
+def is_zero(value: Expr) -> Expr:
+    return value.exponent == 0
+
+
+def is_negative(value: Expr) -> Expr:
+    return value.sign & ~is_zero(value)
+
+
+def significand(value: Expr) -> Expr:
+    return Cat(value.fraction, ~is_zero(value))
+
+
+def magnitude(value: Expr) -> Expr:
+    """An unsigned number that orders values as their absolute values do."""
+    return Cat(value.fraction, value.exponent)
+
+
+def with_sign(m: Module, name: str, value: Expr, sign: Expr) -> Expr:
+    return record(m, name, Wide, fraction=value.fraction, exponent=value.exponent, sign=sign)
+
+
+def less(a: Expr, b: Expr) -> Expr:
+    """-0 is not less than +0."""
+    a_negative = is_negative(a)
+    by_size = Mux(a_negative, magnitude(b) < magnitude(a), magnitude(a) < magnitude(b))
+    return Mux(a_negative == is_negative(b), by_size, a_negative)
+
+
+def unrounded(m: Module, name: str, sign: Expr, bits: Expr, exponent: Expr) -> Expr:
+    """From 12 `bits`, the top one of which has the biased `exponent`."""
+    fields = {"half": bits[0], "fraction": bits[1:11], "one": bits[11]}
+    return record(m, name, Unrounded, **fields, exponent=exponent, sign=sign)
+
+
+def rounded(m: Module, name: str, value: Expr, *, signed_zero: bool = True) -> Expr:
+    """An `Unrounded` as a `Wide`. Too small a value is zero; too large a one is the largest."""
+    carries = wire(m, f"{name}_carries", value.half & value.fraction.all())
+    exponent = value.exponent
+    vanishes = wire(
+        m, f"{name}_vanishes", ~value.one | (exponent < 0) | ((exponent == 0) & ~carries)
+    )
+    too_large = exponent[8:].any() | (exponent[:8].all() & carries)
+    size = Mux(too_large, (1 << 18) - 1, Cat(value.fraction, exponent[:8]) + value.half)
+    sign = value.sign if signed_zero else value.sign & ~vanishes
+    return wire(m, name, Cat(Mux(vanishes, 0, size)[:18], sign), Wide)
+
+
+def normalise(m: Module, name: str, sign: Expr, integer: Expr, exponent: Expr) -> Expr:
+    """`integer` * 2 ** (`exponent` - BIAS), as an `Unrounded`."""
+    width = len(integer)
+    zeros: list[Expr] = []
+    for level in reversed(range((width - 1).bit_length())):
+        places = 1 << level
+        empty = wire(m, f"{name}_empty{places}", integer[-places:] == 0)
+        shifted = Mux(empty, integer.shift_left(places)[:width], integer)
+        integer = wire(m, f"{name}_by{places}", shifted)
+        zeros.insert(0, empty)
+    bits = integer.shift_left(12 - width)
+    return unrounded(m, name, sign, bits, exponent + (width - 1) - Cat(zeros))
+
+
+def product(m: Module, name: str, a: Expr, b: Expr) -> Expr:
+    """As an `Unrounded`."""
+    exact = wire(m, f"{name}_exact", significand(a) * significand(b))
+    bits = wire(m, f"{name}_bits", Mux(exact[21], exact[10:], exact[9:21]))
+    return unrounded(m, name, a.sign ^ b.sign, bits, a.exponent + b.exponent - BIAS + exact[21])
+
+
+def scaled(m: Module, name: str, value: Expr, power: Expr) -> Expr:
+    """`value` * 2 ** `power`, as an `Unrounded`."""
+    return unrounded(m, name, value.sign, significand(value).shift_left(1), value.exponent + power)
+
+
+def order(m: Module, name: str, a: Expr, b: Expr) -> Expr:
+    """The first third of an addition; `align` and `normalise_sum` follow."""
+    swap = wire(m, f"{name}_swap", magnitude(a) < magnitude(b))
+    distance = Mux(swap, b.exponent - a.exponent, a.exponent - b.exponent)
+    distance = wire(m, f"{name}_distance", distance, 8)
+    return record(
+        m,
+        name,
+        Addends,
+        big=Mux(swap, b, a),
+        small=Mux(swap, significand(a), significand(b)),
+        distance=Mux(distance[4:].any(), 15, distance),
+        subtracts=a.sign ^ b.sign,
+    )
+
+
+def align(m: Module, name: str, addends: Expr) -> Expr:
+    layout, big = data.StructLayout({"lost": 13, "kept": 13}), addends.big
+    small = wire(m, f"{name}_small", addends.small.shift_left(15) >> addends.distance, layout)
+    # Two guard bits; borrowing for the lost ones makes the difference round down, as a sum does.
+    addend = Mux(addends.subtracts, ~Cat(small.kept, 0), small.kept)
+    total = significand(big).shift_left(2) + addend + (addends.subtracts & ~small.lost.any())
+    return record(m, name, RawSum, magnitude=total, exponent=big.exponent, sign=big.sign)
+
+
+def normalise_sum(m: Module, name: str, raw: Expr) -> Expr:
+    return normalise(m, name, raw.sign, raw.magnitude, raw.exponent - 12)
+
+
+def count_units(m: Module, name: str, value: Expr, element: Expr) -> Expr:
+    """The first half of a store. Subnormals and bytes are both whole multiples of a fixed unit."""
+    last_counted = Mux(element == Format.FP16, BIAS - HALF_BIAS, BIAS + 9)
+    places = wire(m, f"{name}_places", last_counted - value.exponent)
+    halves = Mux(places[4:].any(), 0, significand(value) >> places[:4])
+    return record(m, name, Units, count=(halves + 1)[1:], too_many=places < 0)
+
+
+def store(m: Module, name: str, value: Expr, units: Expr, element: Expr) -> Expr:
+    """Round once more, onto FP16 (`silicon`) or onto a saturating byte (`ours`)."""
+    exponent = (value.exponent - (BIAS - HALF_BIAS))[:5]
+    finite = Mux(units.too_many, Cat(value.fraction, exponent), units.count)
+    half = wire(m, f"{name}_half", Mux(value.exponent > BIAS + HALF_BIAS, 0x7C00, finite), 15)
+    half_sign = value.sign & (units.too_many | units.count.any() | is_zero(value))
+
+    signed_limit, unsigned_limit = Mux(value.sign, 128, 127), Mux(value.sign, 0, 255)
+    limit = wire(m, f"{name}_limit", Mux(element == Format.INT8, signed_limit, unsigned_limit))
+    within = Mux(value.sign, -units.count, units.count)
+    byte = Mux(units.too_many | (units.count > limit), limit, within)[:8]
+    return wire(m, name, Mux(element == Format.FP16, Cat(half, half_sign), byte), 16)

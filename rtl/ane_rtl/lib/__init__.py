@@ -1,0 +1,1 @@
+"""Logic, loops, pipelines, lane arrays and AXI. Nothing here knows of descriptors."""

@@ -1,0 +1,99 @@
+"""Verilog for any block. Each kind of lane is converted once, however often it is placed."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+from amaranth import ClockSignal, Const, Instance, Module, Value
+from amaranth.back import rtlil, verilog
+from amaranth.hdl._ir import PortDirection
+from amaranth.lib import wiring
+
+from ane_rtl.lib.lane_array import ClockedLane, LaneArray
+from ane_rtl.lib.logic import Expr
+from ane_rtl.memory.sram import UNINITIALISED
+
+
+def ports(block: wiring.Component) -> dict[str, tuple[Expr, bool]]:
+    """By their Verilog names, each with whether it is an input."""
+    return {
+        "_".join(map(str, path)): (Value.cast(value), member.flow == wiring.In)
+        for path, member, value in block.signature.flatten(block)
+        if not isinstance(value, Const)
+    }
+
+
+class Exporter:
+    """The Amaranth platform under which a design becomes a set of Verilog modules."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, str] = {}
+
+    def convert(self, block: wiring.Component, name: str) -> str:
+        """Self-contained Verilog with `block` on top, under that name."""
+        self._define(block, name)
+        return "\n".join(self.modules.values())
+
+    def get_lane_array(self, array: LaneArray) -> Module:
+        name = f"ane_{array.kind}"
+        lane = ClockedLane(array.make_lane())
+        if name not in self.modules:
+            self._define(lane, name)
+        lane._MustUse__silence = lane._lane._MustUse__silence = True
+        return array.unrolled(lambda: Placed(name, lane.signature))
+
+    def _define(self, block: wiring.Component, name: str) -> None:
+        directed = {
+            port: (value, PortDirection.Input if is_input else PortDirection.Output)
+            for port, (value, is_input) in ports(block).items()
+        }
+        with _blank_srams():
+            text = verilog.convert(
+                block, name, self, ports=directed, emit_src=False, strip_internal_attrs=True
+            )
+        self.modules[name] = _plain_names(text)
+
+
+class Placed(wiring.Component):
+    """An instance of a Verilog module that has these ports, a clock and a reset."""
+
+    def __init__(self, module: str, signature: wiring.Signature) -> None:
+        self._module = module
+        super().__init__(signature)
+
+    def elaborate(self, platform: object) -> Instance:
+        pins = [
+            ("i" if is_input else "o", n, value) for n, (value, is_input) in ports(self).items()
+        ]
+        return Instance(self._module, *pins, i_clk=ClockSignal(), i_rst=Const(0))
+
+
+def _plain_names(text: str) -> str:
+    """Without `$`, and without dots in the names of modules. What has no name of its own starts
+    with an underscore, which keeps it out of a simulator's trace."""
+    modules = set(re.findall(r"^module \\(\S+) ", text, re.MULTILINE))
+
+    def rename(match: re.Match[str]) -> str:
+        name = match[1]
+        if name in modules:
+            return re.sub(r"\W", "__", name) + " "
+        if name.startswith("$"):
+            return "_t" + re.sub(r"\W", "_", name[1:]) + " "
+        return match[0].replace("$", "__")
+
+    return re.sub(r"\\(\S+) ", rename, text)
+
+
+@contextmanager
+def _blank_srams() -> Iterator[None]:
+    """Amaranth spells out every initial bit: 21 s and 2 GB for L2. An SRAM has no such contents."""
+    emit = rtlil.ModuleEmitter.emit_memory
+
+    def emit_unless_blank(emitter: Any, index: int, memory: Any) -> None:
+        if UNINITIALISED not in memory.attributes:
+            emit(emitter, index, memory)
+
+    with mock.patch.object(rtlil.ModuleEmitter, "emit_memory", emit_unless_blank):
+        yield
