@@ -24,8 +24,8 @@ RUN_TIME = ("clock_mhz", "dram_latency_ns", "dram_gb_per_s")
 class Config:
     """One engine. The defaults are `m1`. No width or timing changes a result.
 
-    The latency and the requests in flight are calibrated to measured bandwidths, and are not
-    known for the M1 (docs/performance.md).
+    The latency and the requests in flight are `ours`: they are fitted to two bandwidths that seem
+    to have been measured on an M3, and are not known for the M1 (docs/performance.md).
     """
 
     cores: int = 16
@@ -53,7 +53,8 @@ class Config:
     tile_streaming: bool = True
     """Computing follows right behind the staging of a tile. Without it, the two alternate."""
     dma_overlap: bool = False
-    """The kernel DMA and the tile DMA read at the same time. On silicon they do not."""
+    """KernelDMA and the source TileDMA read at the same time. Without it they take turns, which is
+    our explanation (`ours`) of why their times add on an M3."""
     l2_to_kmem: bool = False
     """Kernels can be read from L2, a path that the M1 lacks. Without it, such a task faults."""
 
@@ -61,7 +62,7 @@ class Config:
     dram_latency_ns: int = 97
     """From a request to its first data."""
     dram_gb_per_s: int = 68
-    """Cap on reads and writes together."""
+    """Cap on reads and writes together. The default is the base M1's rating."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -2,7 +2,8 @@
 
 Names and positions come from tinygrad/tinygrad (ane/2_compile/aneregs.json),
 freedomtan/coreml_to_ane_hwx and joshuaswarren/mil-hwx-compiler; the `silicon` marks from
-allbilly/ane and eiln.github.io/posts/ane.html.
+experiments on an M1 (allbilly/ane, eiln/ane and eiln.github.io/posts/ane.html). A mark covers its
+whole sentence, unless that says which part is ours.
 """
 
 from functools import partial
@@ -55,7 +56,7 @@ class Task(Registers):
     exceptions = Hint(HEADER + 12, 31, 0, COMPILER, "Exception mask")
     debug_events = Hint(HEADER + 16, 31, 0, COMPILER, "Debug events to log")
     debug_exceptions = Hint(HEADER + 20, 31, 0, COMPILER, "Debug exception mask")
-    preemption = Hint(HEADER + 24, 15, 8, COMPILER, "Flags that seem to serve preemption")
+    preemption = Hint(HEADER + 24, 15, 8, COMPILER, "Flags; that they serve preemption is ours")
     next_priority = Hint(HEADER + 24, 21, 16, COMPILER, "Priority of the next task")
     has_kernel_writer = Field(HEADER + 24, 24, 24, COMPILER, "The header has an eleventh word")
     source_in_dram = Hint(HEADER + 24, 28, 28, COMPILER, "A source is in DRAM")
@@ -135,7 +136,7 @@ class Task(Registers):
     )  # fmt: skip
     src2_relu = Field(0x4800, 4, 4, COMPILER, "ReLU on source 2")
     src1_route = Field(0x4804, 1, 0, COMPILER, "Where source 1 comes from", enum=modes.Route)
-    src1_dependency = Hint(0x4804, 3, 2, COMPILER, "Lets neighbouring tasks overlap")
+    src1_dependency = Hint(0x4804, 3, 2, COMPILER, "Dependency mode; its effect is unknown")
     src1_alias = Hint(0x4804, 5, 4, COMPILER, "Alias flags")
     src1_l2_format = Hint(0x4804, 7, 6, COMPILER, "Element format in L2")
     src1_l2_interleave = Hint(0x4804, 11, 8, COMPILER, "Follows the DMA's interleave")
@@ -169,7 +170,10 @@ class Task(Registers):
     reduction = Field(0x8800, 1, 0, COMPILER, "Reduction; minimum is ours", enum=modes.Reduction)
     pe_op = Field(0x8800, 4, 2, SILICON, "Operation on two sources", enum=modes.PeOp)
     pe_relu = Field(0x8800, 5, 5, COMPILER, "ReLU after the bias; its place is ours")
-    pe_condition = Field(0x8800, 8, 6, COMPILER, "Applied before ReLU", enum=modes.PeCondition)
+    pe_condition = Field(
+        0x8800, 8, 6, COMPILER, "Absolute value; its place before ReLU is ours",
+        enum=modes.PeCondition,
+    )  # fmt: skip
     finish = Field(0x8800, 13, 12, COMPILER, "Applied after a reduction", enum=modes.Finish)
     src1_negate = Field(0x8800, 16, 16, COMPILER, "Negate source 1")
     src2_mode = Field(0x8800, 19, 18, COMPILER, "Sign of source 2", enum=modes.SecondSource)
@@ -196,9 +200,9 @@ class Task(Registers):
     activation = Field(0xC804, 17, 16, SILICON, "Activation", enum=modes.Activation)
     ne_enable = Field(0xC804, 20, 20, SILICON, "Set in NE tasks; a table goes wrong without it")
     matrix_vector_bias = Hint(0xC808, 15, 0, COMPILER, "Always 0")
-    sum_bias = Field(0xC80C, 15, 0, COMPILER, "FP16 added to every sum (AccBias), last")
+    sum_bias = Field(0xC80C, 15, 0, COMPILER, "AccBias, FP16; that it joins a sum last is ours")
     sum_bias_shift = Unused(0xC80C, 20, 16, COMPILER, "Always 0")
-    post_scale = Field(0xC810, 15, 0, SILICON, "FP16 factor ahead of the activation")
+    post_scale = Field(0xC810, 15, 0, COMPILER, "FP16 factor ahead of the activation")
     post_shift = Field(0xC810, 20, 16, OURS, "Divides the post-scale by this power of two")
 
     source_dma = Field(0x13800, 0, 0, COMPILER, "The source DMA is on, for either source")
