@@ -1,6 +1,5 @@
 """The layers that become one task each, and the tensors between them."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,23 +8,11 @@ from numpy.typing import NDArray
 
 from ane_arch.modes import Finish, Format, PeOp, Reduction
 from ane_arch.table import Table
-from ane_arch.task import Task
 from ane_arch.tensors import Layout, Shape
 from ane_compiler.weights.constants import Constant
 
 Nonlinearity = Table | Literal["relu"] | None
 Halves = NDArray[np.float16] | Constant
-
-LARGEST = Shape(
-    Task.groups.limit, Task.in_channels.limit, Task.in_height.limit, Task.in_width.limit
-)
-"""What the register fields hold."""
-
-
-def as_plane(count: int) -> tuple[int, int] | None:
-    """The height and width of the widest plane of `count` elements that a task can have."""
-    heights = range(math.ceil(count / LARGEST.width), min(math.isqrt(count), LARGEST.height) + 1)
-    return next(((height, count // height) for height in heights if not count % height), None)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from ane_compiler.graph.composer import (
 )
 from ane_compiler.graph.core import Dims, Value
 from ane_compiler.graph.ops import Array, Slide
-from ane_compiler.layers import as_plane
+from ane_compiler.target import as_plane
 from ane_compiler.weights.constants import Constant
 
 BYTES = {format.dtype: format for format in (Format.INT8, Format.UINT8)}

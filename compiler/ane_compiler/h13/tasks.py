@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ane_arch import kernel
-from ane_arch.config import LOGICAL_CORES, SUMS, Config
+from ane_arch.config import SUMS, Config
 from ane_arch.errors import InputError
 from ane_arch.kernel import Kernel
 from ane_arch.modes import (
@@ -35,11 +35,9 @@ from ane_compiler.layers import (
     Product,
     Tensor,
 )
+from ane_compiler.target import cores_for, fitting_kmem
 from ane_compiler.weights import order
 from ane_compiler.weights.formulas import Array
-
-_KMEM_HEADROOM = 512
-"""KMem bytes that a round leaves free, so that the next can be fetched behind it."""
 
 
 def lower(
@@ -84,15 +82,6 @@ def lower(
         case Elementwise():
             _elementwise(task, layer, sources, result)
             return task, []
-
-
-def cores_for(channels: int) -> int:
-    return 1 << (min(channels, LOGICAL_CORES) - 1).bit_length()
-
-
-def fitting_kmem(sum_bytes: int, kmem_bytes: int) -> int:
-    """The most sums, of so many bytes each, in a round that stays in KMem."""
-    return (kmem_bytes - _KMEM_HEADROOM) // sum_bytes
 
 
 def _half(value: float) -> int:

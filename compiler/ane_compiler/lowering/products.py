@@ -7,13 +7,14 @@ from itertools import product
 from ane_arch.errors import InputError
 from ane_compiler.graph import ops
 from ane_compiler.graph.composer import replaced
-from ane_compiler.layers import LARGEST, Product
+from ane_compiler.layers import Product
 from ane_compiler.lowering import windows
 from ane_compiler.lowering.activations import nonlinearity
 from ane_compiler.lowering.steps import Step, Steps
 from ane_compiler.lowering.views import View, merged_axes
 from ane_compiler.lowering.weights import convolution
 from ane_compiler.lowering.written_kernels import write_kernels
+from ane_compiler.target import LARGEST
 
 _SHORT_ROW = 8
 """A product with shorter rows is stored transposed, or the tasks after it would run half empty."""

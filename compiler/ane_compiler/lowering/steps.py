@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from ane_arch.config import Config
 from ane_arch.modes import Format
 from ane_compiler.graph.core import Dims
-from ane_compiler.layers import LARGEST, Elementwise, Layer, Pointwise, Pooling, as_plane
+from ane_compiler.layers import Elementwise, Layer, Pointwise, Pooling
 from ane_compiler.lowering.views import Axis, Buffer, View, merged_axes
+from ane_compiler.target import LARGEST, as_plane
 from ane_compiler.weights.constants import Constant
 
 _ROW = 2048

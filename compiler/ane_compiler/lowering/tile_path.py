@@ -10,12 +10,13 @@ from ane_arch.sizes import ceil_div
 from ane_arch.table import Table
 from ane_compiler.graph import ops
 from ane_compiler.graph.core import Dims
-from ane_compiler.layers import LARGEST, Pointwise, Product
+from ane_compiler.layers import Pointwise, Product
 from ane_compiler.lowering import products
 from ane_compiler.lowering.activations import nonlinearity
 from ane_compiler.lowering.steps import Steps
 from ane_compiler.lowering.views import Buffer, View
 from ane_compiler.lowering.weights import convolution
+from ane_compiler.target import LARGEST
 
 _ROW = BURST_BYTES // Format.FP16.size
 """Outputs in a row of the tile. Each read is a whole burst, and computing follows row by row."""

@@ -14,11 +14,12 @@ from ane_compiler.graph import ops
 from ane_compiler.graph.composer import replaced
 from ane_compiler.graph.core import Dims
 from ane_compiler.graph.ops import Slide
-from ane_compiler.layers import LARGEST, Convolution, Elementwise, Layer, Pointwise, Pooling
+from ane_compiler.layers import Convolution, Elementwise, Layer, Pointwise, Pooling
 from ane_compiler.lowering.activations import nonlinearity
 from ane_compiler.lowering.steps import Step, Steps
 from ane_compiler.lowering.views import View
 from ane_compiler.lowering.weights import convolution
+from ane_compiler.target import LARGEST
 
 Windowed = Convolution | Pooling
 

@@ -5,9 +5,9 @@ from itertools import groupby
 from ane_arch.config import SUMS
 from ane_arch.modes import Format
 from ane_arch.sizes import LINE, ceil_div, round_up
-from ane_compiler.h13.tasks import cores_for, fitting_kmem
 from ane_compiler.lowering.steps import Steps
 from ane_compiler.lowering.views import Buffer, View
+from ane_compiler.target import cores_for, fitting_kmem
 
 _ELEMENT = Format.FP16.size
 

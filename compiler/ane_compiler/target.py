@@ -1,0 +1,29 @@
+"""What fits in one task, and in KMem."""
+
+import math
+
+from ane_arch.config import LOGICAL_CORES
+from ane_arch.task import Task
+from ane_arch.tensors import Shape
+
+LARGEST = Shape(
+    Task.groups.limit, Task.in_channels.limit, Task.in_height.limit, Task.in_width.limit
+)
+"""What the register fields hold."""
+_KMEM_HEADROOM = 512
+"""KMem bytes that a round leaves free, so that the next can be fetched behind it."""
+
+
+def as_plane(count: int) -> tuple[int, int] | None:
+    """The height and width of the widest plane of `count` elements that a task can have."""
+    heights = range(math.ceil(count / LARGEST.width), min(math.isqrt(count), LARGEST.height) + 1)
+    return next(((height, count // height) for height in heights if not count % height), None)
+
+
+def cores_for(channels: int) -> int:
+    return 1 << (min(channels, LOGICAL_CORES) - 1).bit_length()
+
+
+def fitting_kmem(sum_bytes: int, kmem_bytes: int) -> int:
+    """The most sums, of so many bytes each, in a round that stays in KMem."""
+    return (kmem_bytes - _KMEM_HEADROOM) // sum_bytes
