@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ane_arch.config import Config
     from ane_arch.errors import InputError, ToolError
-    from openane.api import Program, Result, load
+    from openane.api import Program, Result
     from openane.checking.report import Report
+    from openane.checking.run import check
     from openane.device import Device, DeviceArray
     from openane.errors import EngineFault, Mismatch
-    from openane.models import check, compile
+    from openane.models import compile, load
     from openane.profiling.measure import profile
     from openane.profiling.report import Profile
     from openane.sweeping.points import Point
@@ -44,8 +45,8 @@ _HOMES = (
     "openane.errors",
     "openane.api",
     "openane.device",
-    "openane.checking.report",
     "openane.models",
+    "openane.checking.run",
     "openane.profiling.measure",
     "openane.sweeping.run",
 )

@@ -1,4 +1,4 @@
-"""Loading a program and running it."""
+"""A program, and the result of running it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,6 @@ from ane_arch.config import Config, load_config
 from ane_arch.errors import InputError
 from ane_arch.formats import anez
 from ane_arch.formats.anec import write_anec
-from ane_arch.formats.containers import read_container
 from ane_arch.formats.recipe import Weight
 from ane_arch.memory import DeviceMemory
 from ane_golden.machine import Machine
@@ -150,17 +149,3 @@ class Program:
             raise EngineFault(outcome.fault)
         outputs = self.compiled.collect(memory, job)
         return Result(self.model.name_outputs(outputs) if self.model else outputs, outcome.counters)
-
-
-def load(path: str | Path) -> Program:
-    """Open an `.hwx`, `.anec` or `.anez` file, or compile a model as it is. Raises `InputError`."""
-    if files.is_model(Path(path)):
-        from openane.models import compile
-
-        return compile(path)
-    contents = read_container(Path(path))
-    return (
-        Program(contents.program, contents)
-        if isinstance(contents, anez.Model)
-        else Program(contents)
-    )

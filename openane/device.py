@@ -1,7 +1,7 @@
 """An engine that keeps programs and arrays in its memory from one job to the next."""
 
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,16 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 from ane_arch.config import Config, load_config
 from ane_arch.errors import InputError
 from ane_arch.formats.anez import Model, Variable
-from ane_arch.host import Manager
 from ane_arch.memory import DeviceMemory, Job, Outcome
 from ane_arch.modes import Format
 from ane_arch.sizes import check_memory
-from ane_golden.machine import Machine
 from openane.api import Program, Result
+from openane.backends.golden import Golden
 from openane.errors import EngineFault
 
 _SLOTS = (1, 2)
-_POLL_CYCLES = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,53 +68,6 @@ class Pending:
         )
 
 
-class _Golden:
-    def __init__(self, config: Config, memory: DeviceMemory) -> None:
-        self.machine, self.memory = Machine(config), memory
-        self.outcomes: deque[Outcome] = deque()
-
-    def push(self, job: Job, slot: int) -> None:
-        self.outcomes.append(self.machine.run(self.memory, job))
-
-    def next_outcome(self) -> Outcome:
-        return self.outcomes.popleft()
-
-    def close(self) -> None:
-        pass
-
-
-class _Rtl:
-    """Time passes only while the host waits. Counters are read when a job is seen to have ended,
-    so up to `_POLL_CYCLES` of a job that follows at once are counted with the one before."""
-
-    def __init__(self, config: Config, memory: DeviceMemory) -> None:
-        from ane_sim.driver import Driver
-        from ane_sim.native import NativeEngine
-
-        self.engine, self.memory = NativeEngine(config), memory
-        self.driver = Driver(self.engine)
-        self.counted = Counter(self.driver.counters())
-        self.outcomes: deque[Outcome] = deque()
-
-    def push(self, job: Job, slot: int) -> None:
-        self.engine.attach(self.memory)
-        self.driver.enqueue(job, slot=slot)
-        self.driver.push(job, slot=slot)
-
-    def next_outcome(self) -> Outcome:
-        while not self.outcomes:
-            while not self.driver.field(Manager.events):
-                self.engine.wait(_POLL_CYCLES)
-            for event in self.driver.collect():
-                before, self.counted = self.counted, Counter(self.driver.counters())
-                counters = {name: count - before[name] for name, count in self.counted.items()}
-                self.outcomes.append(Outcome(event.fault, counters))
-        return self.outcomes.popleft()
-
-    def close(self) -> None:
-        self.engine.close()
-
-
 class Device:
     """Runs compiled models in the order submitted. One job can wait in the queue's other slot
     while one runs. A program's weights are loaded once, and a `DeviceArray` can stand for any of
@@ -126,7 +77,13 @@ class Device:
         if backend not in ("golden", "rtl"):
             raise InputError(f"a device's back end is golden or rtl, not {backend!r}")
         self._memory = DeviceMemory()
-        self._engine = (_Rtl if backend == "rtl" else _Golden)(load_config(config), self._memory)
+        self._engine: Any
+        if backend == "rtl":
+            from openane.backends.rtl import Rtl  # The golden back end needs no tools.
+
+            self._engine = Rtl(load_config(config), self._memory)
+        else:
+            self._engine = Golden(load_config(config), self._memory)
         self._loaded: dict[int, tuple[Model, dict[int, Job]]] = {}
         self._running: deque[Pending] = deque()
         self._submitted = 0

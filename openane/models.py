@@ -1,4 +1,4 @@
-"""Compiling and checking models."""
+"""Loading programs and compiling models."""
 
 import os
 import re
@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from ane_arch.config import Config, load_config
 from ane_arch.errors import InputError
+from ane_arch.formats import anez
+from ane_arch.formats.containers import read_container
 from ane_compiler.source import Source
 from openane.api import Program
-from openane.checking.report import TOLERANCE, Report
 from openane.extras import needs
+from openane.io import files
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -27,6 +29,18 @@ Calibration = Inputs | Sequence[Inputs] | None
 _MIL_OPENING = re.compile(r"\s*(//.*\n\s*)*program\s*\(")
 _COMPILED_MIL = "model.mil"
 """In an `.mlmodelc` folder."""
+
+
+def load(path: str | Path) -> Program:
+    """Open an `.hwx`, `.anec` or `.anez` file, or compile a model as it is. Raises `InputError`."""
+    if files.is_model(Path(path)):
+        return compile(path)
+    contents = read_container(Path(path))
+    return (
+        Program(contents.program, contents)
+        if isinstance(contents, anez.Model)
+        else Program(contents)
+    )
 
 
 def compile(
@@ -59,25 +73,6 @@ def compile(
 
     prepared = prepare(source, shapes or {}, constants or {})
     return build(prepared, calibrate, load_config(config), weights_as_tiles)
-
-
-def check(
-    model: "str | Path | ModelProto",
-    inputs: Inputs,
-    *,
-    outputs: Sequence[str] = (),
-    blobs: Mapping[str, bytes] | None = None,
-    calibrate: Calibration = None,
-    tolerance: float = TOLERANCE,
-    config: Config | str | Path = "m1",
-) -> Report:
-    """Compare each layer on the engine with FP32, as written and, with `calibrate`, as repaired.
-
-    A tensor breaks when its relative error is over `tolerance`. Raises as `compile` does.
-    """
-    return check_source(
-        open_model(model, outputs, blobs), inputs, calibrate, tolerance, load_config(config)
-    )
 
 
 def open_model(
@@ -124,22 +119,10 @@ def build(
     prepared: "Prepared", calibrate: Calibration, config: Config, weights_as_tiles: bool = False
 ) -> Program:
     if calibrate is not None:
-        prepared = _repaired(prepared, calibrate)
+        prepared = repair(prepared, calibrate)
     model = prepared.assemble(config, weights_as_tiles=weights_as_tiles).model
     return Program(model.program, model)
 
 
-def check_source(
-    source: Source, inputs: Inputs, calibrate: Calibration, tolerance: float, config: Config
-) -> Report:
-    from openane.checking.trial import Trials
-
-    if not 0 < tolerance < 1:
-        raise InputError(f"the tolerance must lie between 0 and 1, not {tolerance}")
-    prepared, varying = prepare_for(source, inputs)
-    repaired = None if calibrate is None else _repaired(prepared, calibrate)
-    return Trials(source, inputs, varying, tolerance, config).report(prepared, repaired)
-
-
-def _repaired(prepared: "Prepared", calibrate: Inputs | Sequence[Inputs]) -> "Prepared":
+def repair(prepared: "Prepared", calibrate: Inputs | Sequence[Inputs]) -> "Prepared":
     return prepared.repaired([calibrate] if isinstance(calibrate, Mapping) else calibrate)

@@ -34,7 +34,7 @@ def program_for(workload: Workload, config: Config, **options: Any) -> api.Progr
     if isinstance(workload, contract.Program):
         workload = api.Program(workload)
     if isinstance(workload, str | os.PathLike) and not files.is_model(Path(workload)):
-        workload = api.load(workload)
+        workload = models.load(workload)
     if not isinstance(workload, api.Program):
         known = inspect.signature(models.compile).parameters
         if unknown := [repr(name) for name in options if name not in known]:

@@ -1,29 +1,26 @@
 """Runs a job on the RTL, simulated or on a board, and holds it to the golden model."""
 
 import contextlib
-import dataclasses
+from collections import Counter, deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ane_arch import tensors
 from ane_arch.config import Config
 from ane_arch.descriptor import DescriptorError
-from ane_arch.host import L2_WINDOW, Manager
-from ane_arch.memory import Bytes, DeviceMemory, Job, Outcome
+from ane_arch.host import Manager
+from ane_arch.memory import DeviceMemory, Job, Outcome
 from ane_arch.modes import Route
 from ane_arch.program import Program
 from ane_fpga.board.link import Board
-from ane_golden.access import View
-from ane_golden.machine import Machine
 from ane_sim import waves
 from ane_sim.driver import Bus, Driver
 from ane_sim.native import NativeEngine
-from openane.errors import Mismatch, check_task
+from openane.backends.compare import hold_to_golden
+from openane.errors import check_task
 from openane.io.files import check_writable
+
+_POLL_CYCLES = 256
 
 
 class Trace(NamedTuple):
@@ -81,79 +78,34 @@ def run_on_rtl(
             outcome = drive(board)
             board.copy_back()
     if compare:
-        _compare(program, config, before, job, memory, outcome, simulated=port is None)
+        hold_to_golden(program, config, before, job, memory, outcome, simulated=port is None)
     return outcome
 
 
-def _compare(
-    program: Program,
-    config: Config,
-    before: DeviceMemory,
-    job: Job,
-    after: DeviceMemory,
-    outcome: Outcome,
-    simulated: bool,
-) -> None:
-    wanted_memory = before.copy()
-    wanted = Machine(config).run(wanted_memory, job)
-    if outcome.fault != wanted.fault:
-        raise Mismatch(
-            f"on the RTL, {outcome.fault or 'no task faulted'}; "
-            f"on golden, {wanted.fault or 'no task faulted'}"
-        )
-    if outcome.fault:
-        return
-    for port in program.outputs:
-        difference = first_difference(port.view(after, job), port.view(wanted_memory, job))
-        if difference:
-            culprit = simulated and _first_wrong_task(program, config, before, job)
-            raise Mismatch(culprit or f"output {port.name!r} differs at {difference}")
-    for name, count in wanted.counters.items():
-        if outcome.counters[name] != count:
-            raise Mismatch(f"the RTL counted {outcome.counters[name]} {name}, and golden {count}")
+class Rtl:
+    """Time passes only while the host waits. Counters are read when a job is seen to have ended,
+    so up to `_POLL_CYCLES` of a job that follows at once are counted with the one before."""
 
+    def __init__(self, config: Config, memory: DeviceMemory) -> None:
+        self.engine, self.memory = NativeEngine(config), memory
+        self.driver = Driver(self.engine)
+        self.counted = Counter(self.driver.counters())
+        self.outcomes: deque[Outcome] = deque()
 
-def first_difference(rtl: NDArray[Any], golden: NDArray[Any]) -> str | None:
-    size = rtl.dtype.itemsize
-    rtl, golden = rtl.view(f"u{size}"), golden.view(f"u{size}")
-    wrong = np.argwhere(rtl != golden)
-    if not len(wrong):
-        return None
-    at, digits = tuple(wrong[0].tolist()), 2 + 2 * size
-    return f"element {at}: RTL {rtl[at]:#0{digits}x}, golden {golden[at]:#0{digits}x}"
+    def push(self, job: Job, slot: int) -> None:
+        self.engine.attach(self.memory)
+        self.driver.enqueue(job, slot=slot)
+        self.driver.push(job, slot=slot)
 
+    def next_outcome(self) -> Outcome:
+        while not self.outcomes:
+            while not self.driver.field(Manager.events):
+                self.engine.wait(_POLL_CYCLES)
+            for event in self.driver.collect():
+                before, self.counted = self.counted, Counter(self.driver.counters())
+                counters = {name: count - before[name] for name, count in self.counted.items()}
+                self.outcomes.append(Outcome(event.fault, counters))
+        return self.outcomes.popleft()
 
-def _first_wrong_task(
-    program: Program, config: Config, before: DeviceMemory, job: Job
-) -> str | None:
-    """Cut the job short after each task in turn, and look at that task's result."""
-    with NativeEngine(config) as engine:
-        driver = Driver(engine)
-        for number, task in enumerate(program.tasks()):
-            result = tensors.result(task)
-            if result.route == Route.CHAIN:
-                continue
-            shorter = dataclasses.replace(job, task_count=number + 1)
-            rtl_memory, golden_memory, golden = before.copy(), before.copy(), Machine(config)
-            driver.run(rtl_memory, shorter)
-            golden.run(golden_memory, shorter)
-            rtl_l2 = np.zeros_like(golden.l2)
-            if result.route == Route.RESIDENT:
-                start, end = result.l2.base, result.l2.end(result.shape, result.format.size)
-                if end > L2_WINDOW:
-                    continue
-                rtl_l2[start:end] = np.frombuffer(driver.read_l2(start, end - start), np.uint8)
-            difference = first_difference(
-                _read(result, rtl_l2, rtl_memory, job), _read(result, golden.l2, golden_memory, job)
-            )
-            if difference:
-                return f"task {number} is the first to differ, at {difference}"
-    return None
-
-
-def _read(result: tensors.Tensor, l2: Bytes, memory: DeviceMemory, job: Job) -> NDArray[Any]:
-    if result.route == Route.RESIDENT:
-        return View.in_l2(l2, result.l2, result.shape, result.format).read()
-    view = View.in_dram(memory, job.bars[result.bar], result.dram, result.shape, result.format)
-    assert view, "the task did not fault"
-    return view.read()
+    def close(self) -> None:
+        self.engine.close()

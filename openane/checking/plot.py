@@ -5,24 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ane_arch.errors import InputError
 from openane.checking.report import Report
-from openane.checking.text import shortened
-from openane.extras import needs
+from openane.display.text import shortened
 from openane.io import files
 
-_FORMATS = (".png", ".svg", ".pdf")
 _SHOWN = (1e-6, 1e2)
 """Errors outside this range are drawn at its ends."""
 _MOST_LABELS = 60
-
-
-def check_format(path: Path) -> None:
-    """Before the check is run, so that its result is not lost."""
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"cannot draw {path}; choose from {', '.join(_FORMATS)}")
-    with needs("plot"):
-        import matplotlib  # noqa: F401
 
 
 def draw(report: Report, path: Path) -> None:

@@ -6,19 +6,9 @@ from rich.table import Table
 from rich.text import Text
 
 from openane.checking.report import CAVEAT, Layer, Report, Trial
+from openane.display.text import printable, shortened
 
-_NAME_LENGTH = 36
 _PIPE_WIDTH = 200
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]
-
-
-def shortened(text: str) -> str:
-    """Generated names differ at their ends."""
-    text = printable(text)
-    return text if len(text) <= _NAME_LENGTH else f"...{text[3 - _NAME_LENGTH :]}"
 
 
 def show(report: Report) -> None:

@@ -20,7 +20,7 @@ from ane_compiler.source import Source
 from ane_golden.machine import Finished, Machine
 from openane.checking import blame, tasks
 from openane.checking.report import Constant, Error, Layer, Report, Trial
-from openane.cli import model_options
+from openane.display import listing
 from openane.errors import EngineFault
 
 _SQUASHING = ("Sigmoid", "HardSigmoid", "Softmax")
@@ -101,7 +101,7 @@ class Trials:
         return Report(
             self._trial(written, assembly, arrays, outputs),
             again,
-            tuple(model_options.notes(assembly.model)["host"]),
+            tuple(listing.notes(assembly.model)["host"]),
             f"onnxruntime in FP32, on {origin}",
             self.tolerance,
         )

@@ -84,17 +84,10 @@ def read_data(
     return inputs, samples
 
 
-def notes(model: "Model") -> dict[str, list[str]]:
-    """What was done besides running the model on the engine as it is written."""
-    host = [
-        f"{lookup.name!r} looks up the rows that {lookup.indices!r} picks"
-        for lookup in model.lookups
-    ]
-    return {"host": host, "repairs": list(model.repairs)}
-
-
 def print_notes(model: "Model") -> None:
-    found = notes(model)
+    from openane.display import listing
+
+    found = listing.notes(model)
     for label, lines in (("On the host", found["host"]), ("Repair", found["repairs"])):
         for line in lines:
             print(f"{label}: {line}")

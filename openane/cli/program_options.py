@@ -64,14 +64,14 @@ def read(
     options: argparse.Namespace, config: Config, *, needs_inputs: bool = True
 ) -> "tuple[Program, Arrays]":
     """The program and its inputs. A model is compiled for the shapes of those, if there are any."""
-    from openane import api, models
+    from openane import models
     from openane.io import files
 
     given = [name for name in _FOR_MODELS if vars(options).get(name)]
     if not files.is_model(options.file):
         if given:
             raise InputError(f"--{given[0].replace('_', '-')} applies to models, not to programs")
-        program = api.load(options.file)
+        program = models.load(options.file)
         return program, model_options.read_data(options, program.inputs)[0]
     if options.input and {"shape", "constant"} & set(given):
         raise InputError("--shape and --constant take the place of --input; give one or the other")

@@ -5,9 +5,19 @@ from collections.abc import Iterator
 
 from ane_arch import tensors
 from ane_arch.fields import Field
+from ane_arch.formats.anez import Model
 from ane_arch.modes import TaskType
 from ane_arch.program import Port
 from ane_arch.task import BLOCKS, HEADER, Task
+
+
+def notes(model: Model) -> dict[str, list[str]]:
+    """What was done besides running the model on the engine as it is written."""
+    host = [
+        f"{lookup.name!r} looks up the rows that {lookup.indices!r} picks"
+        for lookup in model.lookups
+    ]
+    return {"host": host, "repairs": list(model.repairs)}
 
 
 def port_line(port: Port) -> str:

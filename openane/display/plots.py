@@ -6,11 +6,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from openane.checking.plot import check_format
+from ane_arch.errors import InputError
+from openane.extras import needs
 from openane.io import files
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_FORMATS = (".png", ".svg", ".pdf")
+
+
+def check_format(path: Path) -> None:
+    """Before the work is done, so that its result is not lost."""
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"cannot draw {path}; choose from {', '.join(_FORMATS)}")
+    with needs("plot"):
+        import matplotlib  # noqa: F401
 
 
 @contextmanager

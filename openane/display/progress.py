@@ -14,7 +14,7 @@ from rich.text import Text
 from ane_arch.config import Config
 from ane_compiler import cost
 from openane.api import Program
-from openane.checking.text import shortened
+from openane.display.text import shortened
 from openane.display.units import counted, duration, roughly
 
 _LEAST_PAUSE, _LONGEST_PAUSE = 1.0, 15.0

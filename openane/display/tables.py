@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from openane.checking.text import printable
+from openane.display.text import printable
 from openane.io import files
 
 _ANY_WIDTH = 1000

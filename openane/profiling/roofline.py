@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ane_arch.config import Config
-from openane.checking.text import shortened
 from openane.display import plots
+from openane.display.text import shortened
 from openane.display.units import counted, simulated_time
-from openane.profiling.report import OPS_PER_MAC, Profile, Span
+from openane.profiling.spans import OPS_PER_MAC, Span
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,9 +44,9 @@ def roofs(config: Config) -> list[Roof]:
     return [RATED_M1, Roof("this engine, FP16", gops, bandwidth), *int8]
 
 
-def draw(profile: Profile, path: Path) -> None:
-    total, shown = profile.total, [layer for layer in profile.layers if layer.macs]
-    limits = roofs(profile.config)
+def draw(total: Span, layers: list[Span], path: Path) -> None:
+    shown = [layer for layer in layers if layer.macs]
+    limits = roofs(total.config)
     intensities = [_intensity(span) for span in (*shown, total) if span.macs and span.dram_bytes]
     intensities += [roof.ridge for roof in limits]
     left, right = min(intensities) / 4, max(intensities) * 4
@@ -58,7 +58,7 @@ def draw(profile: Profile, path: Path) -> None:
             axes.loglog(*corners, color=colour, linestyle=dashes, linewidth=1.2, label=str(roof))
         _mark(axes, shown, total, right)
         title = f"{total.cycles:,} cycles, {simulated_time(total.seconds)}"
-        if idle := [layer.cycles for layer in profile.layers if not layer.macs]:
+        if idle := [layer.cycles for layer in layers if not layer.macs]:
             share = f"{sum(idle) / total.cycles:.0%} of the time"
             title += f"\nNot drawn: {counted(len(idle), 'layer')} without MACs, {share}"
         axes.set(xlabel="operations per byte of DRAM traffic", ylabel="GOP/s", title=title)

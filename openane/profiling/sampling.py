@@ -12,7 +12,7 @@ from ane_arch.program import Program
 from ane_sim.driver import Driver
 from ane_sim.native import NativeEngine
 from openane.errors import EngineFault
-from openane.profiling.report import Counters
+from openane.profiling.spans import Counters
 
 
 def sample(

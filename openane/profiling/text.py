@@ -1,13 +1,13 @@
 """A profile as text."""
 
-from openane.checking.text import shortened
 from openane.display import tables
+from openane.display.text import shortened
 from openane.display.units import simulated_time
-from openane.profiling.report import DMAS, STALLS, Profile, Span
+from openane.profiling.spans import DMAS, STALLS, Span
 
 
-def show(profile: Profile) -> None:
-    total, config = profile.total, profile.config
+def show(total: Span, layers: list[Span]) -> None:
+    config = total.config
     headings = [
         "first\ntask",
         "layer",
@@ -17,7 +17,7 @@ def show(profile: Profile) -> None:
         *(f"{dma}\nKiB" for dma in DMAS),
     ]
     headings += [*(f"stall\n{cause}" for cause in STALLS), "bound"]
-    rows = ([str(layer.tasks.start), *_cells(layer)] for layer in profile.layers)
+    rows = ([str(layer.tasks.start), *_cells(layer)] for layer in layers)
     tables.show(headings, rows, [["", *_cells(total)]], words=("layer", "bound"))
     print(
         f"\n{total.cycles:,} cycles, {simulated_time(total.seconds)} at {config.clock_mhz:,} MHz: "

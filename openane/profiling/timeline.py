@@ -7,22 +7,21 @@ from typing import Any
 
 from ane_arch.config import Config
 from openane.io import files
-from openane.profiling.report import Profile, Span
+from openane.profiling.spans import Span
 
 Event = dict[str, Any]
 
 
-def write(profile: Profile, path: Path) -> None:
-    events = [{"pid": 1, **event} for event in _events(profile)]
+def write(total: Span, tracks: dict[str, list[Span]], intervals: list[Span], path: Path) -> None:
+    events = [{"pid": 1, **event} for event in _events(total, tracks, intervals)]
     with files.replacing(path) as file:
         file.write(json.dumps({"displayTimeUnit": "ns", "traceEvents": events}).encode())
 
 
-def _events(profile: Profile) -> Iterator[Event]:
-    config = profile.config
+def _events(total: Span, tracks: dict[str, list[Span]], intervals: list[Span]) -> Iterator[Event]:
+    config = total.config
     title = f"OpenANE, {config.cores} x {config.lanes} lanes at {config.clock_mhz} MHz"
     yield {"ph": "M", "name": "process_name", "args": {"name": title}}
-    tracks = {"layers": profile.layers if profile.model_layers else [], "tasks": profile.tasks}
     for number, (track, spans) in enumerate(tracks.items(), 1):
         if spans:
             yield {"ph": "M", "tid": number, "name": "thread_name", "args": {"name": track}}
@@ -31,9 +30,9 @@ def _events(profile: Profile) -> Iterator[Event]:
             times = {"ts": start / 1000, "dur": (end - start) / 1000}
             about = {"name": span.name, "cat": track, "args": span.as_dict()}
             yield {"ph": "X", "tid": number, **times, **about}
-    for span in profile.intervals:
+    for span in intervals:
         yield from _counters(config, span.before["cycles"], _rates(span))
-    yield from _counters(config, profile.total.cycles, dict.fromkeys(_rates(profile.total), 0))
+    yield from _counters(config, total.cycles, dict.fromkeys(_rates(total), 0))
 
 
 def _nanoseconds(config: Config, cycles: int) -> int:

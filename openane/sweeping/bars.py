@@ -4,10 +4,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from openane.checking.text import printable
 from openane.display import plots
+from openane.display.text import printable
 from openane.display.units import simulated_time
-from openane.sweeping.results import Row, Sweep
+from openane.sweeping.rows import Row
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,15 +15,15 @@ if TYPE_CHECKING:
 _BAR_INCHES, _PANEL_INCHES, _MOST_INCHES = 0.28, 0.9, 200
 
 
-def draw(sweep: Sweep, path: Path) -> None:
+def draw(rows: list[Row], speedups: list[float | None], path: Path) -> None:
     panels = defaultdict(list)
-    for row, speedup in zip(sweep.rows, sweep.speedups(), strict=True):
+    for row, speedup in zip(rows, speedups, strict=True):
         panels[row.point.name].append((row, speedup))
-    heights = [_PANEL_INCHES + _BAR_INCHES * len(rows) for rows in panels.values()]
+    heights = [_PANEL_INCHES + _BAR_INCHES * len(panel) for panel in panels.values()]
     with plots.drawing(path, 12, min(sum(heights) + 0.5, _MOST_INCHES)) as figure:
         grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
-        for axes, (name, rows) in zip(grid.flat, panels.items(), strict=True):
-            _panel(axes, rows)
+        for axes, (name, panel) in zip(grid.flat, panels.items(), strict=True):
+            _panel(axes, panel)
             axes.set_title(printable(name), loc="left")
         parts = {bars.get_label(): bars for axes in grid.flat for bars in axes.containers}
         if parts:

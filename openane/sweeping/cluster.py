@@ -12,7 +12,7 @@ from ane_arch.config import Config
 from ane_arch.errors import ToolError
 from openane.errors import PointFailed
 from openane.extras import needs
-from openane.profiling.report import Counters
+from openane.profiling.spans import Counters
 from openane.sweeping.local import Order, Processes, Tell
 
 with needs("cluster"):

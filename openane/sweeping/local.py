@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ane_arch.config import Config
 from openane.errors import PointFailed
-from openane.profiling.report import Counters
+from openane.profiling.spans import Counters
 
 Tell = Callable[[int, int], None]
 """Takes the tasks ended and the cycles run."""

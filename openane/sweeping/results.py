@@ -4,21 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from openane.checking.text import printable
 from openane.display import tables
-from openane.profiling.report import Profile
-from openane.sweeping.points import Point, spelled
-
-
-@dataclass(frozen=True)
-class Row:
-    """A point, with either its profile or the reason why it has none."""
-
-    point: Point
-    profile: Profile | None = None
-    error: str | None = None
-    reused: bool = False
-    """The result came from the store."""
+from openane.display.text import printable
+from openane.sweeping.points import spelled
+from openane.sweeping.rows import Row
 
 
 @dataclass(frozen=True)
@@ -69,7 +58,7 @@ class Sweep:
         """Draw each point's time, split by what it went on, as `.png`, `.svg` or `.pdf`."""
         from openane.sweeping import bars
 
-        bars.draw(self, Path(path))
+        bars.draw(self.rows, self.speedups(), Path(path))
 
     @property
     def _settings(self) -> list[str]:

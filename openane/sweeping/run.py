@@ -13,15 +13,17 @@ from ane_arch.errors import InputError
 from ane_arch.formats.anec import write_anec
 from ane_arch.formats.anez import Layer
 from ane_compiler import cost
-from openane.checking.text import printable
 from openane.display.progress import Display, Forecast
+from openane.display.text import printable
 from openane.display.units import counted, roughly
 from openane.errors import describe
 from openane.io import files
-from openane.profiling.report import Counters, Profile
+from openane.profiling.report import Profile
+from openane.profiling.spans import Counters
 from openane.sweeping.local import Order, Processes, Tell
 from openane.sweeping.points import Point
-from openane.sweeping.results import Row, Sweep
+from openane.sweeping.results import Sweep
+from openane.sweeping.rows import Row
 from openane.sweeping.store import Identity, Store, default_folder
 
 _REFRESH_SECONDS = 0.25

@@ -12,7 +12,7 @@ from ane_arch.program import Program
 from ane_sim import cache
 from ane_sim.native import sources_digest
 from openane.io import files
-from openane.profiling.report import Counters
+from openane.profiling.spans import Counters
 
 VERSION = 1
 """Every version up to this one stays readable."""

@@ -29,16 +29,18 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     from openane import models
     from openane.checking import plot, text
+    from openane.checking.run import check_source
+    from openane.display.plots import check_format
     from openane.io import files
 
     config = common.config_of(options)
     if options.plot:
         read = files.paths_of(options.input + options.calibrate)
         files.check_spares(options.plot, options.model, *read)
-        plot.check_format(options.plot)
+        check_format(options.plot)
     source = models.open_model(options.model, options.output_name)
     inputs, calibration = model_options.read_data(options, source.inputs)
-    report = models.check_source(source, inputs, calibration, options.tolerance, config)
+    report = check_source(source, inputs, calibration, options.tolerance, config)
     if options.plot:
         plot.draw(report, options.plot)
     if options.json:

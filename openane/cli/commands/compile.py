@@ -22,6 +22,7 @@ def execute(options: argparse.Namespace) -> int:
     from dataclasses import asdict, replace
 
     from openane import models
+    from openane.display import listing
     from openane.io import files
 
     config = common.config_of(options)
@@ -53,7 +54,7 @@ def execute(options: argparse.Namespace) -> int:
     }
     if options.json:
         ports = {side: list(map(asdict, vars(model)[side])) for side in ("inputs", "outputs")}
-        print(json.dumps({**sizes, **ports, **model_options.notes(model)}))
+        print(json.dumps({**sizes, **ports, **listing.notes(model)}))
         return 0
     for role, variables in (("input", model.inputs), ("output", model.outputs)):
         for variable in variables:

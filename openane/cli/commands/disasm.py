@@ -19,10 +19,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     from ane_arch.descriptor import DescriptorError
-    from openane import api
+    from openane import models
     from openane.display import listing
 
-    loaded = api.load(options.file)
+    loaded = models.load(options.file)
     program, model = loaded.compiled, loaded.model
     layers = model.layer_of_each_task() if model else []
     names = {entry.bar: entry.name for entry in (*model.inputs, *model.outputs)} if model else {}

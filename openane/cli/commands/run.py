@@ -37,6 +37,7 @@ def execute(options: argparse.Namespace) -> int:
     import numpy as np
 
     from openane import api
+    from openane.display import listing
     from openane.display.units import simulated_time
     from openane.io import files
 
@@ -62,7 +63,7 @@ def execute(options: argparse.Namespace) -> int:
     classes = model_options.classes(program.model, result.outputs) if program.model else {}
     if options.json:
         shapes = {n: {"shape": a.shape, "dtype": str(a.dtype)} for n, a in result.outputs.items()}
-        notes = {**model_options.notes(program.model), "classes": classes} if program.model else {}
+        notes = {**listing.notes(program.model), "classes": classes} if program.model else {}
         figures = {**result.counters, **timing}
         print(json.dumps({"backend": backend, **figures, "outputs": shapes, **notes}))
         return 0

@@ -40,7 +40,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from openane.checking.plot import check_format
+    from openane.display.plots import check_format
     from openane.io import files
     from openane.sweeping.points import Point
     from openane.sweeping.run import sweep

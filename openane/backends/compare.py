@@ -1,0 +1,93 @@
+"""Holds a run on the RTL to the golden model."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ane_arch import tensors
+from ane_arch.config import Config
+from ane_arch.host import L2_WINDOW
+from ane_arch.memory import Bytes, DeviceMemory, Job, Outcome
+from ane_arch.modes import Route
+from ane_arch.program import Program
+from ane_golden.access import View
+from ane_golden.machine import Machine
+from ane_sim.driver import Driver
+from ane_sim.native import NativeEngine
+from openane.errors import Mismatch
+
+
+def hold_to_golden(
+    program: Program,
+    config: Config,
+    before: DeviceMemory,
+    job: Job,
+    after: DeviceMemory,
+    outcome: Outcome,
+    simulated: bool,
+) -> None:
+    wanted_memory = before.copy()
+    wanted = Machine(config).run(wanted_memory, job)
+    if outcome.fault != wanted.fault:
+        raise Mismatch(
+            f"on the RTL, {outcome.fault or 'no task faulted'}; "
+            f"on golden, {wanted.fault or 'no task faulted'}"
+        )
+    if outcome.fault:
+        return
+    for port in program.outputs:
+        difference = first_difference(port.view(after, job), port.view(wanted_memory, job))
+        if difference:
+            culprit = simulated and _first_wrong_task(program, config, before, job)
+            raise Mismatch(culprit or f"output {port.name!r} differs at {difference}")
+    for name, count in wanted.counters.items():
+        if outcome.counters[name] != count:
+            raise Mismatch(f"the RTL counted {outcome.counters[name]} {name}, and golden {count}")
+
+
+def first_difference(rtl: NDArray[Any], golden: NDArray[Any]) -> str | None:
+    size = rtl.dtype.itemsize
+    rtl, golden = rtl.view(f"u{size}"), golden.view(f"u{size}")
+    wrong = np.argwhere(rtl != golden)
+    if not len(wrong):
+        return None
+    at, digits = tuple(wrong[0].tolist()), 2 + 2 * size
+    return f"element {at}: RTL {rtl[at]:#0{digits}x}, golden {golden[at]:#0{digits}x}"
+
+
+def _first_wrong_task(
+    program: Program, config: Config, before: DeviceMemory, job: Job
+) -> str | None:
+    """Cut the job short after each task in turn, and look at that task's result."""
+    with NativeEngine(config) as engine:
+        driver = Driver(engine)
+        for number, task in enumerate(program.tasks()):
+            result = tensors.result(task)
+            if result.route == Route.CHAIN:
+                continue
+            shorter = dataclasses.replace(job, task_count=number + 1)
+            rtl_memory, golden_memory, golden = before.copy(), before.copy(), Machine(config)
+            driver.run(rtl_memory, shorter)
+            golden.run(golden_memory, shorter)
+            rtl_l2 = np.zeros_like(golden.l2)
+            if result.route == Route.RESIDENT:
+                start, end = result.l2.base, result.l2.end(result.shape, result.format.size)
+                if end > L2_WINDOW:
+                    continue
+                rtl_l2[start:end] = np.frombuffer(driver.read_l2(start, end - start), np.uint8)
+            difference = first_difference(
+                _read(result, rtl_l2, rtl_memory, job), _read(result, golden.l2, golden_memory, job)
+            )
+            if difference:
+                return f"task {number} is the first to differ, at {difference}"
+    return None
+
+
+def _read(result: tensors.Tensor, l2: Bytes, memory: DeviceMemory, job: Job) -> NDArray[Any]:
+    if result.route == Route.RESIDENT:
+        return View.in_l2(l2, result.l2, result.shape, result.format).read()
+    view = View.in_dram(memory, job.bars[result.bar], result.dram, result.shape, result.format)
+    assert view, "the task did not fault"
+    return view.read()

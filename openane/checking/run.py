@@ -1,0 +1,45 @@
+"""Checking a model against FP32."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ane_arch.config import Config, load_config
+from ane_arch.errors import InputError
+from ane_compiler.source import Source
+from openane.checking.report import TOLERANCE, Report
+from openane.models import Calibration, Inputs, open_model, prepare_for, repair
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+def check(
+    model: "str | Path | ModelProto",
+    inputs: Inputs,
+    *,
+    outputs: Sequence[str] = (),
+    blobs: Mapping[str, bytes] | None = None,
+    calibrate: Calibration = None,
+    tolerance: float = TOLERANCE,
+    config: Config | str | Path = "m1",
+) -> Report:
+    """Compare each layer on the engine with FP32, as written and, with `calibrate`, as repaired.
+
+    A tensor breaks when its relative error is over `tolerance`. Raises as `compile` does.
+    """
+    return check_source(
+        open_model(model, outputs, blobs), inputs, calibrate, tolerance, load_config(config)
+    )
+
+
+def check_source(
+    source: Source, inputs: Inputs, calibrate: Calibration, tolerance: float, config: Config
+) -> Report:
+    from openane.checking.trial import Trials
+
+    if not 0 < tolerance < 1:
+        raise InputError(f"the tolerance must lie between 0 and 1, not {tolerance}")
+    prepared, varying = prepare_for(source, inputs)
+    repaired = None if calibrate is None else repair(prepared, calibrate)
+    return Trials(source, inputs, varying, tolerance, config).report(prepared, repaired)

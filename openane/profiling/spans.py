@@ -1,0 +1,109 @@
+"""The counters of a stretch of a run, and what follows from them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from ane_arch.config import Config
+from ane_arch.host import COUNTERS
+
+Counters = dict[str, int]
+
+OPS_PER_MAC = 2
+DMAS = tuple(name.removesuffix("_bytes") for name in COUNTERS if name.endswith("_bytes"))
+STALLS = tuple(name.removeprefix("stall_") for name in COUNTERS if name.startswith("stall_"))
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of a run."""
+
+    config: Config
+    marks: Sequence[Counters] = field(repr=False)
+    """The counters so far: at its start, at each task's end within it, and at its end."""
+    name: str = ""
+    kind: str = ""
+    """A layer's operators."""
+
+    @property
+    def before(self) -> Counters:
+        return self.marks[0]
+
+    @property
+    def after(self) -> Counters:
+        return self.marks[-1]
+
+    @cached_property
+    def counters(self) -> Counters:
+        """Those of `ane_arch.host.COUNTERS`, within the span."""
+        return {name: count - self.before[name] for name, count in self.after.items()}
+
+    @property
+    def tasks(self) -> range:
+        return range(self.before["tasks"], self.after["tasks"])
+
+    @property
+    def cycles(self) -> int:
+        return self.counters["cycles"]
+
+    @property
+    def seconds(self) -> float:
+        return self.config.seconds(self.cycles)
+
+    @property
+    def macs(self) -> int:
+        return self.counters["macs"]
+
+    @property
+    def ops_per_second(self) -> float:
+        return OPS_PER_MAC * self.macs / self.seconds
+
+    @property
+    def lane_use(self) -> float:
+        """Useful MACs for each lane and cycle. With int8 x int8 it can reach 2."""
+        return self.macs / (self.cycles * self.config.cores * self.config.lanes)
+
+    @property
+    def dma_bytes(self) -> Counters:
+        return {dma: self.counters[f"{dma}_bytes"] for dma in DMAS}
+
+    @property
+    def dram_bytes(self) -> int:
+        return sum(self.dma_bytes.values())
+
+    @property
+    def stalls(self) -> Counters:
+        """Cycles, by cause. One cycle can have several."""
+        return {cause: self.counters[f"stall_{cause}"] for cause in STALLS}
+
+    @cached_property
+    def breakdown(self) -> Counters:
+        """The cycles of each task by what they went on: a stall, or else work on the `lanes` or,
+        in a task without MACs, in the `vector` units (post-processors and planar engine)."""
+        parts = Counter(dict.fromkeys(("lanes", "vector", *STALLS), 0))
+        for task in (Span(self.config, ends) for ends in pairwise(self.marks)):
+            stalls = task.stalls
+            if task.macs:
+                # A waiting result holds the lanes up only through the drain.
+                stalls["result"] = min(stalls["result"], stalls["drain"])
+                stalls["drain"] -= stalls["result"]
+            parts.update(stalls)
+            parts["lanes" if task.macs else "vector"] += max(task.cycles - sum(stalls.values()), 0)
+        return dict(parts)
+
+    @property
+    def bound(self) -> str:
+        """The largest part of the breakdown."""
+        parts = self.breakdown
+        return max(parts, key=parts.__getitem__)
+
+    def figures(self) -> dict[str, Any]:
+        derived = {"seconds": self.seconds, "lane_use": self.lane_use, "bound": self.bound}
+        return self.counters | derived
+
+    def as_dict(self) -> dict[str, Any]:
+        place = {"first_task": self.tasks.start, "first_cycle": self.before["cycles"]}
+        return {"name": self.name, "kind": self.kind, **place, **self.figures()}
