@@ -11,13 +11,13 @@ from ane_rtl.control.register_bus import RegisterBridge
 from ane_rtl.control.task_manager import TaskManager
 from ane_rtl.datapath.top import Datapath
 from ane_rtl.lib import axi
-from ane_rtl.lib.logic import Expr, any_of
+from ane_rtl.lib.logic import Expr
 from ane_rtl.memory.arbiter import ReadArbiter
 from ane_rtl.memory.kernel_router import KernelRouter
 from ane_rtl.memory.l2 import L2
 from ane_rtl.memory.result_dma import ResultDma
 from ane_rtl.memory.turns import DmaTurns
-from ane_rtl.streams import forward, moved
+from ane_rtl.streams import fires, forward
 
 
 class Engine(wiring.Component):
@@ -86,14 +86,14 @@ class Engine(wiring.Component):
             result_dma.flush.eq(~datapath.working),
             arbiter.halt.eq(runner.clear),
             runner.task_busy.eq(datapath.working | datapath.fetching | result_dma.busy),
-            runner.bus_busy.eq(any_of(bus_busy)),
+            runner.bus_busy.eq(Cat(bus_busy).any()),
             runner.trouble.eq(datapath.trouble),
             runner.result_error.eq(result_dma.error),
             debug.idle.eq(manager.idle),
             self.irq.eq(manager.irq),
         ]
 
-        kernel_beat = any_of(lane.beats.valid for lane in kernel_dram)
+        kernel_beat = Cat(lane.beats.valid for lane in kernel_dram).any()
         stall_window = datapath.array_events.stall_window
         events = {
             "cycles": runner.running,
@@ -108,7 +108,7 @@ class Engine(wiring.Component):
             "stall_weights": datapath.array_events.stall_weights,
             "stall_window": stall_window & ~datapath.staging,
             "stall_drain": datapath.array_events.stall_drain,
-            "stall_result": datapath.writes.valid & ~moved(datapath.writes),
+            "stall_result": datapath.writes.valid & ~fires(datapath.writes),
         }
         m.d.comb += [getattr(counters.events, name).eq(event) for name, event in events.items()]
         if self._has_probe:
@@ -121,8 +121,8 @@ class Engine(wiring.Component):
         clients = (tile, *kernel)
         m.d.comb += [
             turns.tile_asks.eq(tile.request.valid),
-            turns.kernel_asks.eq(any_of(lane.request.valid for lane in kernel)),
-            turns.sent.eq(any_of(moved(client.request) for client in clients)),
-            turns.answered.eq(any_of(c.beats.valid for c in clients) & tile.beats.payload.last),
+            turns.kernel_asks.eq(Cat(lane.request.valid for lane in kernel).any()),
+            turns.sent.eq(Cat(fires(client.request) for client in clients).any()),
+            turns.answered.eq(Cat(c.beats.valid for c in clients).any() & tile.beats.payload.last),
         ]
         return Cat(turns.holds_tile, turns.holds_kernel.replicate(len(kernel)))

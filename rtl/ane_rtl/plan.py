@@ -4,13 +4,13 @@ A plan does not change while the datapath is busy.
 """
 
 from amaranth.lib import data, wiring
+from amaranth.utils import exact_log2
 
 from ane_arch.config import LOGICAL_CORES
 from ane_arch.kernel import STREAM_LIMIT
 from ane_arch.task import Task
 from ane_arch.tensors import STRIDES
 from ane_rtl.layouts import CHANNEL, GROUP, L2_ADDRESS, SIZE
-from ane_rtl.lib.logic import log2
 
 
 def Strides(bits: int) -> data.StructLayout:
@@ -68,7 +68,7 @@ Tiling = data.StructLayout({"height": SIZE, "width": SIZE, "by_channel": 1, "run
 
 Flow = data.StructLayout({"starts_in_ne": 1, "chained": 1, "uses_lanes": 1})
 
-STREAM = log2(STREAM_LIMIT)
+STREAM = exact_log2(STREAM_LIMIT)
 KernelLanePlan = data.StructLayout({"offset": 32, "length": STREAM})
 KernelPlan = data.StructLayout(
     {

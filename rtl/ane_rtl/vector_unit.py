@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ane_rtl.layouts import Place
 from ane_rtl.lib.lane_array import LaneArray
 from ane_rtl.lib.logic import wire
-from ane_rtl.streams import Fifo, Sink, Source, moved
+from ane_rtl.streams import Fifo, Sink, Source, fires
 
 _PLACES = 129
 """More than any lane has stages, and enough that synthesis prefers block RAM."""
@@ -40,7 +40,7 @@ class VectorUnit(wiring.Component):
         m.submodules.results = results = Fifo(self._result, 2)
 
         emitting = Signal(self._latency + 1)
-        entering = wire(m, "entering", moved(self.i) & self.i.payload.emits)
+        entering = wire(m, "entering", fires(self.i) & self.i.payload.emits)
         with m.If(results.i.ready):
             m.d.sync += emitting.eq(Cat(entering, emitting))
         m.d.comb += [
@@ -49,7 +49,7 @@ class VectorUnit(wiring.Component):
             lanes.capture.eq(results.i.ready & emitting[-2]),
             places.i.valid.eq(entering),
             places.i.payload.eq(self.i.payload.place),
-            places.o.ready.eq(moved(results.i)),
+            places.o.ready.eq(fires(results.i)),
             results.i.valid.eq(emitting[-1]),
             results.i.payload.data.eq(lanes.o),
             results.i.payload.place.eq(places.o.payload),

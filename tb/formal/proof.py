@@ -1,4 +1,4 @@
-"""Named properties, bound to a block from outside. The block's own source holds none."""
+"""A block's own assertions, and properties that are bound to it from outside."""
 
 from functools import cached_property
 
@@ -43,11 +43,14 @@ class Scope:
 class Proof:
     """Every input of `block` is free, and so is its reset after the first cycle. Memories, and
     registers without a reset, start with any value. `m` holds the model that the block must follow.
+
+    The assertions in the block are proved too, but for those named in `assumed`: rules that the
+    block sets for its surroundings.
     """
 
-    def __init__(self, block):
-        self.block, self.m = block, Module()
-        self.m.submodules.block = fragment = Fragment.get(block, None)
+    def __init__(self, block, assumed=()):
+        self.block, self.m, self._assertions = block, Module(), {}
+        self.m.submodules.block = fragment = Fragment.get(block, self)
         self.inside = Scope(fragment)
         self.cells = {}
         self._inputs = [value for value, is_input in ports(block).values() if is_input]
@@ -57,6 +60,14 @@ class Proof:
         self.m.d.sync += self._started.eq(1)
         self._add("assume", "reset_comes_first", ResetSignal(), ~self._started)
         self.steer("no_further_reset", ~ResetSignal())
+        for name in assumed:
+            self.assume(name, self._assertions.pop(name))
+        for name, holds in self._assertions.items():
+            self.ensure(name, holds)
+
+    def add_assertion(self, m, name, condition, when):
+        """The proof is the block's platform. Instances of one assertion are proved as one."""
+        self._assertions[name] = self._assertions.get(name, Const(1)) & (condition | ~when)
 
     def assume(self, name, condition, when=1):
         """A rule that the block's surroundings keep."""

@@ -7,6 +7,7 @@ may hold anything and answer as late as it likes; one word of it, at any address
 from types import SimpleNamespace
 
 from amaranth import Cat, Mux, Signal
+from amaranth.utils import exact_log2
 
 from ane_arch.config import NAMED
 from ane_arch.descriptor import Packet
@@ -14,8 +15,8 @@ from ane_arch.faults import FaultCode
 from ane_arch.task import ADDRESSES, HEADER, HEADER_WORDS, Task
 from ane_rtl.control.control_dma import ControlDma
 from ane_rtl.control.register_bus import bits
-from ane_rtl.lib.logic import log2, one_of, wire
-from ane_rtl.streams import moved
+from ane_rtl.lib.logic import wire
+from ane_rtl.streams import fires
 from tb.formal.contracts import fifo_entries, stream_holds
 from tb.formal.proof import Proof
 
@@ -59,16 +60,16 @@ def follow_job(p):
             m.d.sync += next_offset.eq(bits(d.word, Task.next_offset))
         with m.If(holds(Task.next_words_minus_1)):
             m.d.sync += next_length.eq(bits(d.word, Task.next_words_minus_1) + 1)
-    goes_on = moved(block.loaded) & (tasks_left != 1) & (loaded.fault == FaultCode.NONE)
-    with m.If(moved(block.launch)):
+    goes_on = fires(block.loaded) & (tasks_left != 1) & (loaded.fault == FaultCode.NONE)
+    with m.If(fires(block.launch)):
         m.d.sync += [d.running.eq(1), tasks_left.eq(launch.task_count)]
         m.d.sync += [d.address.eq(launch.address // 4), d.length.eq(launch.words_minus_1 + 1)]
     with m.Elif(goes_on):
         m.d.sync += tasks_left.eq(tasks_left - 1)
         m.d.sync += [d.address.eq(block.base // 4 + next_offset // 4), d.length.eq(next_length)]
-    with m.Elif(moved(block.loaded)):
+    with m.Elif(fires(block.loaded)):
         m.d.sync += d.running.eq(0)
-    d.opens = wire(m, "opens", moved(block.launch) | goes_on)
+    d.opens = wire(m, "opens", fires(block.launch) | goes_on)
     with m.If(d.opens):
         m.d.sync += d.at.eq(0)
     d.opened = p.past(d.opens)
@@ -97,16 +98,16 @@ def follow_job(p):
         "next_length", inside.next_minus_1 + 1 == next_length, has_passed(Task.next_words_minus_1)
     )
     p.cover("a_second_descriptor_begins", goes_on)
-    p.cover("a_job_ends_well", moved(block.loaded) & loaded.last & (loaded.fault == FaultCode.NONE))
+    p.cover("a_job_ends_well", fires(block.loaded) & loaded.last & (loaded.fault == FaultCode.NONE))
     return d
 
 
 def follow_fetch(p, d, beat_words):
     """The lines that hold the descriptor are read once each, and its words come out in order."""
     m, inside, request, beats = p.m, p.inside, p.block.dram.request, p.block.dram.beats
-    low = log2(beat_words)
+    low = exact_log2(beat_words)
     asked, given = Signal(POSITION), Signal(POSITION)
-    m.d.sync += [asked.eq(asked + moved(request)), given.eq(given + beats.valid)]
+    m.d.sync += [asked.eq(asked + fires(request)), given.eq(given + beats.valid)]
     with m.If(d.opens):
         m.d.sync += [asked.eq(0), given.eq(0)]
     p.assume("only_requests_are_answered", given != asked, when=beats.valid)
@@ -160,7 +161,7 @@ def follow_packets(p, d):
     in_header = wire(m, "is_header", d.at < header_words)
     is_value = wire(m, "is_value", ~in_header & (d.at < end))
     register = wire(m, "register", first + (d.at - start)[: Packet.count_minus_1.width], len(first))
-    exists = wire(m, "exists", one_of(register, (address // 4 for address in ADDRESSES)))
+    exists = wire(m, "exists", register.matches(*(address // 4 for address in ADDRESSES)))
 
     flag_at = (Task.has_kernel_writer.address - HEADER) // 4
     with m.If(d.arrives):

@@ -14,8 +14,8 @@ from ane_arch.host import BARS, QUEUE_BASE, QUEUE_STRIDE, QUEUES, Manager, Queue
 from ane_rtl.control.register_bus import Bus, bits, written
 from ane_rtl.control.task_manager import JobPort, TaskManager
 from ane_rtl.layouts import Launch
-from ane_rtl.lib.logic import any_of, wire
-from ane_rtl.streams import moved
+from ane_rtl.lib.logic import wire
+from ane_rtl.streams import fires
 from tb.formal.contracts import BUS_CYCLES, offer_holds, register_bus
 from tb.formal.proof import Proof
 
@@ -71,13 +71,13 @@ def follow_queue(p):
     q.takes = wire(m, "takes", Mux(pushes, Mux(armed[0], 0b01, armed), 0), 2)
     current = manager.queues.block.current
     q.chosen = wire(m, "is_chosen", (current.queue == q.number) << current.slot, 2)
-    starts = wire(m, "starts", Mux(moved(job.launch), q.chosen, 0), 2)
+    starts = wire(m, "starts", Mux(fires(job.launch), q.chosen, 0), 2)
     ends = wire(m, "ends", Mux(job.ending.valid, launched, 0), 2)
     m.d.sync += [
         q.locked.eq((q.locked | q.takes) & ~ends),
         launched.eq((launched | starts) & ~ends),
     ]
-    m.d.sync += q.running.eq((q.running | moved(job.launch)) & ~job.ending.valid)
+    m.d.sync += q.running.eq((q.running | fires(job.launch)) & ~job.ending.valid)
     with m.If(q.takes.any()):
         m.d.sync += [armed.eq(armed & ~q.takes), q.older.eq(q.takes[0])]
     q.head = wire(m, "head", Mux(q.locked.all(), 1 << q.older, q.locked), 2)
@@ -169,7 +169,7 @@ def follow_picking(p, q):
     p.lemma("in_a_state", manager.in_state("idle", "scan", "commit", "launch", "run"))
     p.lemma("scans_from_0", seen == 0, when=~scanning)
     standings = manager.queues.block.standings
-    ahead = any_of(standing.waiting & (n >= seen) for n, standing in enumerate(standings))
+    ahead = Cat(standing.waiting & (n >= seen) for n, standing in enumerate(standings)).any()
     p.lemma("a_job_will_be_found", found | ahead, when=scanning)
     has_chosen = (scanning & found) | manager.in_state("commit", "launch", "run")
     p.lemma("chose_the_head", q.chosen == q.head, when=has_chosen & q.chosen.any())

@@ -1,12 +1,12 @@
 """The AXI read channels: each request goes out once, and each beat reaches its owner."""
 
 from amaranth import Array, Cat, Const, Mux, Signal
+from amaranth.utils import exact_log2
 
 from ane_arch.config import NAMED
 from ane_rtl.lib import axi
-from ane_rtl.lib.logic import log2
 from ane_rtl.memory.arbiter import ReadArbiter
-from ane_rtl.streams import moved
+from ane_rtl.streams import fires
 from tb.formal.contracts import channel_holds, in_order
 from tb.formal.proof import Proof
 
@@ -20,7 +20,7 @@ def proof(name):
     p = Proof(ReadArbiter(config, clients=2 + config.cores))
     m, block, bus, clients = p.m, p.block, p.block.bus, p.block.clients
 
-    grants = Cat(moved(client.request) for client in clients)
+    grants = Cat(fires(client.request) for client in clients)
     granted = Signal(len(Cat(bus.araddr, bus.arlen, bus.arid)))
     for n, client in enumerate(clients):
         with m.If(grants[n]):
@@ -33,7 +33,7 @@ def proof(name):
     sent = Cat(bus.araddr, bus.arlen, bus.arid)
     queued = in_order(p, "requests", p.inside.requests, grants.any(), granted, ar, sent)
     p.ensure("a_granted_request_is_offered", bus.arvalid == (queued != 0))
-    whole_beats = (bus.arsize == log2(config.bus_bytes)) & (bus.arburst == axi.INCREMENTING)
+    whole_beats = (bus.arsize == exact_log2(config.bus_bytes)) & (bus.arburst == axi.INCREMENTING)
     p.ensure("bursts_are_of_whole_beats", whole_beats, when=bus.arvalid)
 
     p.ensure("data_is_never_held_up", bus.rready)

@@ -4,7 +4,6 @@ from amaranth import Cat, Mux, Signal
 
 from ane_rtl.control.register_bus import RegisterBridge
 from ane_rtl.lib import axi
-from ane_rtl.lib.logic import any_of
 from tb.formal.contracts import BUS_CYCLES, channel_holds, register_bus
 from tb.formal.proof import Proof
 
@@ -37,7 +36,7 @@ def proof(_):
     with m.If(b | r):
         m.d.sync += [writing.eq(0), reading.eq(0), answered.eq(0)]
 
-    p.ensure("one_request_at_a_time", ~is_open & (aw == w) & (aw != ar), when=any_of([aw, w, ar]))
+    p.ensure("one_request_at_a_time", ~is_open & (aw == w) & (aw != ar), when=Cat(aw, w, ar).any())
     p.ensure("only_a_request_selects", bus.select == (aw | ar | (is_open & ~answered)))
     p.ensure("a_whole_word_is_written_once", bus.write == (last & writing & whole))
     p.ensure("a_word_is_read_once", bus.read == (last & reading))
@@ -58,7 +57,7 @@ def proof(_):
     p.lemma("in_a_state", inside.in_state("idle", "access", "answer"))
     p.lemma("phase", inside.phase == bus.select << age)
     p.lemma("direction", is_open & (inside.writing == writing), when=answered)
-    p.lemma("not_ready", ~any_of([host.awready, host.wready, host.arready]), when=~bus.select)
+    p.lemma("not_ready", ~Cat(host.awready, host.wready, host.arready).any(), when=~bus.select)
 
     p.cover("a_write_succeeds", b & (host.bresp == axi.OKAY))
     p.cover("part_of_a_word_is_refused", b & ~whole)

@@ -1,12 +1,13 @@
 """The AXI write channels: offers hold, and each burst has the beats that its address announces."""
 
 from amaranth import Mux, Signal
+from amaranth.utils import exact_log2
 
 from ane_arch.config import NAMED
 from ane_rtl.lib import axi
-from ane_rtl.lib.logic import log2, wire
+from ane_rtl.lib.logic import wire
 from ane_rtl.memory.result_dma import ResultDma
-from ane_rtl.streams import moved
+from ane_rtl.streams import fires
 from tb.formal.contracts import channel_holds, fifo_entries
 from tb.formal.proof import Proof
 
@@ -22,7 +23,7 @@ def proof(name):
     m, block, bus, inside = p.m, p.block, p.block.bus, p.inside
     aw, w = (channel_holds(p, p.ensure, bus, channel) for channel in ("aw", "w"))
     p.ensure("responses_are_never_held_up", bus.bready)
-    whole_beats = (bus.awsize == log2(width)) & (bus.awburst == axi.INCREMENTING)
+    whole_beats = (bus.awsize == exact_log2(width)) & (bus.awburst == axi.INCREMENTING)
     p.ensure("bursts_are_of_whole_beats", whole_beats & (bus.awaddr % width == 0), bus.awvalid)
     p.ensure("no_burst_crosses_4_kib", bus.awaddr[:12] + bus.awlen * width < 4096, bus.awvalid)
 
@@ -74,6 +75,6 @@ def proof(name):
 
     p.cover("the_longest_burst", aw & (bus.awlen == LONGEST - 1))
     p.cover("data_runs_ahead", aw & (w_owed < aw_owed))
-    p.cover("a_write_waits", block.i.valid & ~moved(block.i))
+    p.cover("a_write_waits", block.i.valid & ~fires(block.i))
     p.cover("all_is_answered", p.past(bus.bvalid) & ~block.busy)
     return p

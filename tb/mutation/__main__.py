@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from tb.mutation.judge import Ruling
-from tb.mutation.mutants import MUTANTS, Mutant
+from tb.mutation.mutants import ASSERTIONS, MUTANTS, Mutant
 
 _ROOT = Path(__file__).parents[2]
 
@@ -36,7 +36,11 @@ def trial(judge: str, mutant: Mutant | None = None) -> Ruling:
 def rule_on(mutant: Mutant, broken: set[str]) -> Ruling:
     unfit = Ruling("error", "its bench fails without it")
     rulings = (unfit if judge in broken else trial(judge, mutant) for judge in mutant.judges)
-    return next((r for r in rulings if r.outcome != "survived"), Ruling("survived"))
+    ruling = next((r for r in rulings if r.outcome != "survived"), Ruling("survived"))
+    by_another = ruling.outcome == "caught" and not ruling.detail.endswith(f" {mutant.name}")
+    if by_another and mutant.name in ASSERTIONS:
+        return Ruling("error", f"caught, but not by its assertion ({ruling.detail})")
+    return ruling
 
 
 def select(words: list[str]) -> list[Mutant]:

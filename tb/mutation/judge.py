@@ -40,6 +40,8 @@ def _by_bench(name):
     verdict = benches.run(name)
     if verdict.passed:
         return Ruling("survived")
+    if broken := re.search(r"assertion (\w+) is broken", verdict.log):
+        return Ruling("caught", f"{name}: assertion {broken[1]}")
     if failed := re.search(r"\.(\w+) failed", verdict.log):
         return Ruling("caught", f"{name}: {failed[1]}")
     return Ruling("error", verdict.log[-2000:])

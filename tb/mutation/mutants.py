@@ -3,8 +3,10 @@
 Each table there is a source file, and each of its keys a fault: [text that occurs once in the file,
 what replaces it]. A third string says why the fault changes nothing that can be seen; it must then
 survive. `judges` are the benches, or the suites of judge.py, that must catch it, cheapest first.
+A fault that has the name of an assertion in the RTL must be caught by that assertion.
 """
 
+import re
 import shutil
 import tomllib
 from dataclasses import dataclass
@@ -46,3 +48,9 @@ MUTANTS = [
     for name, change in faults.items()
     if name != "judges"
 ]
+
+ASSERTIONS = {
+    name
+    for path in Path(str(files("ane_rtl"))).rglob("*.py")
+    for name in re.findall(r'\.(?:always|stable|offer_holds)\(\s*"(\w+)"', path.read_text())
+}

@@ -4,7 +4,7 @@ import pytest
 
 from tb.mutation import __main__ as mutate
 from tb.mutation.judge import SUITES
-from tb.mutation.mutants import MUTANTS, Mutant
+from tb.mutation.mutants import ASSERTIONS, MUTANTS, Mutant
 from tb.rtl.benches import BENCHES
 
 
@@ -21,6 +21,11 @@ def test_every_bench_has_a_fault_to_catch():
     assert {judge for mutant in MUTANTS for judge in mutant.judges} <= {*BENCHES, *SUITES}
     assert len({mutant.name for mutant in MUTANTS}) == len(MUTANTS) >= 60
     assert sum(bool(mutant.equivalent) for mutant in MUTANTS) <= 0.05 * len(MUTANTS)
+
+
+def test_every_assertion_has_a_fault_that_breaks_it():
+    assert ASSERTIONS
+    assert {mutant.name for mutant in MUTANTS if mutant.judges[0] in BENCHES} >= ASSERTIONS
 
 
 def test_selecting_faults():

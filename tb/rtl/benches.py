@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from pathlib import Path
 
-from ane_rtl.verilog.export import Exporter
+from ane_rtl.verilog.export import AssertingExporter
 from ane_sim import waves
 from ane_sim.cocotb_runner import build_bench, run_bench
 
@@ -21,7 +21,7 @@ def summary(name):
 
 def build(name, traced=False):
     module = import_module(BENCHES[name])
-    exporter = getattr(module, "exporter", Exporter)()
+    exporter = getattr(module, "exporter", AssertingExporter)()
     return build_bench(Path(module.__file__).read_text(), module.design, exporter, traced)
 
 

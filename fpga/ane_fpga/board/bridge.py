@@ -5,7 +5,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_fpga.board.protocol import Command, Status
-from ane_rtl.lib.logic import Expr, one_of
+from ane_rtl.lib.logic import Expr
 from ane_rtl.streams import Sink, Source
 
 WordBus = wiring.Signature(
@@ -65,7 +65,7 @@ class Bridge(wiring.Component):
                 m.next = "data"
 
         with m.FSM():
-            with m.State("command"), m.If(self.received.valid & one_of(byte, Command)):
+            with m.State("command"), m.If(self.received.valid & byte.matches(*Command)):
                 m.d.sync += [command.eq(byte), in_word.eq(0), refused.eq(0), bus.w_data.eq(0)]
                 m.next = "address"
             receive("address", bus.address, "count")

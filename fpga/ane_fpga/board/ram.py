@@ -3,13 +3,14 @@
 from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In
+from amaranth.utils import exact_log2
 
 from ane_arch.sizes import PAGE
 from ane_fpga.board.bridge import WordBus
 from ane_fpga.board.protocol import PAGE_TABLE, RAM_PAGES, PageEntry
 from ane_rtl.control.register_bus import bits
 from ane_rtl.lib import axi
-from ane_rtl.lib.logic import Expr, assign, log2, settled, wire
+from ane_rtl.lib.logic import Expr, assign, registered, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory.sram import sram
 
@@ -33,22 +34,22 @@ class BoardRam(wiring.Component):
 
         host_phase = Signal(4)
         hosts = wire(m, "hosts", host.valid & ~host_phase.any())
-        in_table, offset = host.address[log2(PAGE_TABLE)], host.address[:30]
-        host_row, word = offset[log2(width) :], offset[2 : log2(width)]
+        in_table, offset = host.address[exact_log2(PAGE_TABLE)], host.address[:30]
+        host_row, word = offset[exact_log2(width) :], offset[2 : exact_log2(width)]
         m.d.sync += host_phase.eq(Cat(hosts, host_phase))
         beyond = Mux(in_table, ~host.writes | (offset >= 4 * RAM_PAGES), offset >= RAM_PAGES * PAGE)
-        m.d.comb += [host.done.eq(host_phase[-1]), host.refused.eq(settled(m, "beyond", beyond))]
+        m.d.comb += [host.done.eq(host_phase[-1]), host.refused.eq(registered(m, "beyond", beyond))]
         host_turn = host_phase[0]
         host_writes = wire(m, "host_writes", host_turn & host.writes & ~host.refused)
         with m.If(host_writes & in_table):
-            m.d.sync += Array(entries)[offset[2 : 2 + log2(RAM_PAGES)]].eq(host.w_data)
+            m.d.sync += Array(entries)[offset[2 : 2 + exact_log2(RAM_PAGES)]].eq(host.w_data)
 
         reading = self._burst(m, "ar", entries, moves=~host_turn, may_begin=1)
         with pipeline(m, valid=reading.open & ~host_turn, burst=reading) as p:
-            p.next("a", row=Mux(host_turn, host_row, reading.row))
+            p.stage("a", row=Mux(host_turn, host_row, reading.row))
             m.d.comb += read.addr.eq(p.row)
-            p.next("r")
-            p.next("o", data=read.data)
+            p.stage("r")
+            p.stage("o", data=read.data)
             m.d.comb += [bus.rvalid.eq(p.valid), bus.rid.eq(p.burst.id), bus.rdata.eq(p.data)]
             m.d.comb += [bus.rlast.eq(p.burst.left == 0), bus.rresp.eq(p.burst.fails * axi.SLVERR)]
             m.d.comb += host.r_data.eq(p.data.word_select(word, 32))
@@ -66,7 +67,9 @@ class BoardRam(wiring.Component):
             (write.addr, host_row, writing.row),
             (write.data, host.w_data.replicate(width // 4), bus.wdata),
         ):
-            m.d.comb += port.eq(settled(m, "w", Mux(host_turn, from_host, from_engine), len(port)))
+            m.d.comb += port.eq(
+                registered(m, "w", Mux(host_turn, from_host, from_engine), len(port))
+            )
         return m
 
     def _burst(
@@ -76,9 +79,9 @@ class BoardRam(wiring.Component):
         request = {
             n: getattr(self.engine, channel + n) for n in ("valid", "ready", "id", "addr", "len")
         }
-        in_page = log2(PAGE // self._width)
+        in_page = exact_log2(PAGE // self._width)
         layout = {
-            "row": in_page + log2(RAM_PAGES),
+            "row": in_page + exact_log2(RAM_PAGES),
             "left": 8,
             "id": axi.ID_BITS,
             "fails": 1,
@@ -91,7 +94,7 @@ class BoardRam(wiring.Component):
         with m.If(request["valid"] & request["ready"]):
             m.d.sync += [page.eq(bits(request["addr"], PageEntry.page)), looking.eq(1)]
             m.d.sync += assign(burst, id=request["id"], left=request["len"])
-            m.d.sync += burst.row.eq(request["addr"][log2(self._width) :])
+            m.d.sync += burst.row.eq(request["addr"][exact_log2(self._width) :])
         with m.If(looking):
             m.d.sync += [looking.eq(0), *assign(burst, open=1, fails=1), burst.row[in_page:].eq(0)]
             for n, entry in enumerate(entries):

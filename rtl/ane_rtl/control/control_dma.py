@@ -3,6 +3,7 @@
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_arch.descriptor import Packet
@@ -10,9 +11,9 @@ from ane_arch.faults import FaultCode
 from ane_arch.task import BLOCKS, HEADER, HEADER_WORDS, Task
 from ane_rtl.control.register_bus import bits
 from ane_rtl.layouts import FAULT, Launch, ReadBeat
-from ane_rtl.lib.logic import Expr, any_of, assign, log2, wire
+from ane_rtl.lib.logic import Expr, assign, wire
 from ane_rtl.memory.arbiter import ReadClient
-from ane_rtl.streams import Fifo, Sink, Source, moved
+from ane_rtl.streams import Fifo, Sink, Source, fires
 
 RegisterWrite = data.StructLayout({"address": HEADER.bit_length(), "value": 32})
 """Header word n is written to HEADER + 4n."""
@@ -62,7 +63,7 @@ class ControlDma(wiring.Component):
         next_minus_1 = Signal(9)
         fetch_error = Signal()
         unknown = Signal()
-        known = any_of((target >= a // 4) & (target < a // 4 + n) for a, n in BLOCKS.values())
+        known = Cat((target >= a // 4) & (target < a // 4 + n) for a, n in BLOCKS.values()).any()
 
         def header(field: Expr, register: Signal) -> None:
             with m.If(word_counter == (field.address - HEADER) // 4):
@@ -131,7 +132,7 @@ class ControlDma(wiring.Component):
     ) -> tuple[Expr, Expr, Expr]:
         """The descriptor's words: whether one arrives, the word, and whether its read failed."""
         m.submodules.beats = beats = Fifo(ReadBeat(self._config), _BEATS_AHEAD)
-        request, beat_bits = self.dram.request, log2(self._config.bus_bytes)
+        request, beat_bits = self.dram.request, exact_log2(self._config.bus_bytes)
         line = Signal(32 - beat_bits)
         lines_left = Signal(9)
         within = Signal(beat_bits - 2)
@@ -143,8 +144,8 @@ class ControlDma(wiring.Component):
             beats.i.payload.eq(self.dram.beats.payload),
             beats.o.ready.eq(within.all() | last_word),
         ]
-        m.d.sync += promised.eq(promised + moved(request) - moved(beats.o))
-        with m.If(moved(request)):
+        m.d.sync += promised.eq(promised + fires(request) - fires(beats.o))
+        with m.If(fires(request)):
             m.d.sync += [line.eq(line + 1), lines_left.eq(lines_left - 1)]
         with m.If(beats.o.valid):
             m.d.sync += within.eq(within + 1)

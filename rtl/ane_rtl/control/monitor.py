@@ -3,11 +3,12 @@
 from amaranth import Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_arch.host import COUNTER_BITS, COUNTERS, L2_WINDOW, Debug, counter_address
 from ane_rtl.control.register_bus import Bus, keep
-from ane_rtl.lib.logic import log2, settled, wire
+from ane_rtl.lib.logic import registered, wire
 from ane_rtl.memory import l2
 from ane_rtl.ne.convolver import KmemPeek
 
@@ -54,7 +55,7 @@ class DebugWindows(wiring.Component):
         m.d.comb += self.kmem.core.eq(keep(m, bus, Debug.kmem_select))
         m.d.comb += bus.hit.eq(bus.address == Debug.kmem_select.address)
         l2_shown = min(config.l2_bytes, L2_WINDOW)
-        l2_word = self.l2.data.word_select(self.l2.address[2 : log2(config.l2_width)], 32)
+        l2_word = self.l2.data.word_select(self.l2.address[2 : exact_log2(config.l2_width)], 32)
         for field, size, asks, address, word in (
             (Debug.l2, l2_shown, self.l2.request, self.l2.address, l2_word),
             (Debug.kmem, config.kmem_bytes, self.kmem.enable, self.kmem.address, self.kmem.data),
@@ -62,7 +63,7 @@ class DebugWindows(wiring.Component):
             offset = wire(m, f"{field.name}_offset", bus.address - field.address)
             m.d.sync += asks.eq(bus.select & self.idle & (offset >= 0) & (offset < size))
             m.d.sync += address.eq(offset)
-            asked = settled(m, f"{field.name}_asked", asks)
+            asked = registered(m, f"{field.name}_asked", asks)
             answer = Signal(32, name=f"{field.name}_word", reset_less=True)
             with m.If(asked):
                 m.d.sync += answer.eq(word)

@@ -15,7 +15,7 @@ from ane_rtl.control.rules import Rules
 from ane_rtl.control.task_registers import Fields
 from ane_rtl.control.traits import SETTLING, Stored, Traits, interleave_log2
 from ane_rtl.layouts import FAULT, SIZE
-from ane_rtl.lib.logic import Expr, assign, minimum, settled
+from ane_rtl.lib.logic import Expr, assign, minimum, registered
 from ane_rtl.memory.fetcher import fetch_limit
 
 
@@ -178,14 +178,14 @@ class Planner(wiring.Component):
             name, staged = source.name, source.goes(Route.DRAM)
             columns = traits.staged_columns[name]
             fitting = ((columns - traits.x.padded)[:SIZE] >> traits.x.strided) + 1
-            fitting = settled(m, f"{name}_fitting", fitting, SIZE)
+            fitting = registered(m, f"{name}_fitting", fitting, SIZE)
             # Whole work units, where there is room for one.
             rounded = Mux(fitting > config.lanes, fitting & -config.lanes, fitting)
             is_cut = staged & (columns < source.width)
-            width = settled(
+            width = registered(
                 m, f"{name}_tile_width", Mux(is_cut, minimum(width, rounded), width), SIZE
             )
-            height = settled(
+            height = registered(
                 m, f"{name}_tile_height", Mux(staged, minimum(height, task.tile_height), height)
             )
             scattered = source.present & source.transposed & ~traits.broadcast(name, "x")

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.host import BARS, QUEUE_BASE, QUEUE_STRIDE, QUEUES, Queue
 from ane_rtl.control.register_bus import Bus, bits, show
 from ane_rtl.layouts import Launch
-from ane_rtl.lib.logic import Expr, any_of, assign, settled, wire
+from ane_rtl.lib.logic import Expr, assign, registered, wire
 from ane_rtl.streams import Sink
 
 SlotId = data.StructLayout({"slot": 1, "queue": range(QUEUES)})
@@ -93,7 +93,7 @@ class Queues(wiring.Component):
         self, m: Module, words: Memory, locked: Signal, armed: Signal, network_ids: Expr
     ) -> None:
         bus = self.bus
-        within = settled(m, "within", bus.address - QUEUE_BASE)
+        within = registered(m, "within", bus.address - QUEUE_BASE)
         queue = Signal(range(QUEUES))
         offset = Signal(range(QUEUE_STRIDE))
         hit = Signal()
@@ -130,7 +130,7 @@ class Queues(wiring.Component):
                 register(arm, armed.bit_select(slot, 1), free)
                 register(network_id, network_ids.word_select(slot, 8), free)
                 is_bar = (offset >= bars.address) & (offset < bars.address + 4 * BARS)
-                in_ram = any_of([is_bar, offset == size.address, offset == address.address])
+                in_ram = Cat(is_bar, offset == size.address, offset == address.address).any()
                 with m.If(in_ram):
                     m.d.comb += [bus.r_data.eq(read.data), write.en.eq(bus.write & free)]
                 with m.If(in_ram | (offset == arm.address)):

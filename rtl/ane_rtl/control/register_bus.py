@@ -1,13 +1,13 @@
 """The AXI4-Lite port, and the simple bus behind it."""
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.fields import Field
 from ane_arch.host import ADDRESS_BITS
 from ane_rtl.lib import axi
-from ane_rtl.lib.logic import Expr, any_of
+from ane_rtl.lib.logic import Expr
 
 Bus = wiring.Signature(
     {
@@ -83,7 +83,7 @@ class RegisterBridge(wiring.Component):
                     r_data = 0
                     for device in self.devices:
                         r_data |= device.r_data
-                    hit = whole & any_of(device.hit for device in self.devices)
+                    hit = whole & Cat(device.hit for device in self.devices).any()
                     m.d.sync += [host.rdata.eq(r_data), response.eq(Mux(hit, axi.OKAY, axi.SLVERR))]
                     m.d.sync += [host.bvalid.eq(writing), host.rvalid.eq(~writing)]
                     m.next = "answer"

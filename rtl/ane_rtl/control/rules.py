@@ -1,6 +1,7 @@
 """The faults that can be told from a descriptor before its task starts. They are all `ours`."""
 
-from amaranth import Const, Module, Mux, Signal
+from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.utils import exact_log2
 
 from ane_arch import modes
 from ane_arch.config import LOGICAL_CORES, SUMS, Config
@@ -13,7 +14,7 @@ from ane_arch.tensors import STRIDES
 from ane_rtl.control.products import Products
 from ane_rtl.control.traits import Stored, Traits
 from ane_rtl.layouts import FAULT
-from ane_rtl.lib.logic import Expr, any_of, log2, one_of
+from ane_rtl.lib.logic import Expr
 from ane_rtl.memory.locate import size_log2
 
 
@@ -64,41 +65,41 @@ class Rules:
         windows = (f"{name}_{axis}" for name in ("stride", "phases") for axis in "xy")
         in_ne = [*self._values("kernel_width", "kernel_height", *windows), self._traits.fan_in]
         return [
-            any_of(value == 0 for value in self._values("groups", "tile_height", *sizes)),
-            self._traits.is_ne & any_of(value == 0 for value in in_ne),
+            Cat(value == 0 for value in self._values("groups", "tile_height", *sizes)).any(),
+            self._traits.is_ne & Cat(value == 0 for value in in_ne).any(),
         ]
 
     def _unimplemented(self) -> list[Expr]:
         task, traits, config = self._task, self._traits, self._config
 
         def unnamed(name: str) -> Expr:
-            return ~one_of(getattr(task, name), Task.fields[name].enum or ())
+            return ~getattr(task, name).matches(*(Task.fields[name].enum or ()))
 
         steps = self._values("stride_x", "stride_y", "phases_x", "phases_y")
         in_ne = [
             unnamed("ne_op") | unnamed("activation"),
-            any_of(~one_of(step, modes.STEPS) for step in steps),
+            Cat(~step.matches(*modes.STEPS) for step in steps).any(),
             (task.activation == Activation.TABLE) & ~task.ne_enable,
             task.kernel_in_l2 & (not config.l2_to_kmem),
             ~traits.uses_lanes & ~(traits.plain & (task.unit_kernel | (task.ne_op == NeOp.BYPASS))),
         ]
         with_weights = [
-            ~one_of(task.binary_point, modes.BINARY_POINTS),
-            task.palette & ~(one_of(task.palette_bits, modes.PALETTE_BITS) & config.palettes),
-            ~task.palette & ~one_of(task.weight_format, (Format.INT8, Format.FP16)),
+            ~task.binary_point.matches(*modes.BINARY_POINTS),
+            task.palette & ~(task.palette_bits.matches(*modes.PALETTE_BITS) & config.palettes),
+            ~task.palette & ~task.weight_format.matches(Format.INT8, Format.FP16),
             ~task.palette & task.sparse & task.sparse_binary,
             traits.is_integer & (not config.int8_macs),
         ]
         return [
-            any_of(
-                ~one_of(getattr(task, name), field.implemented)
+            Cat(
+                ~getattr(task, name).matches(*field.implemented)
                 for name, field in Task.fields.items()
                 if field.implemented is not None
-            ),
-            traits.is_ne & any_of(in_ne),
-            traits.reads_weights & any_of(with_weights),
+            ).any(),
+            traits.is_ne & Cat(in_ne).any(),
+            traits.reads_weights & Cat(with_weights).any(),
             ~traits.is_ne & unnamed("pe_condition"),
-            one_of(task.task_type, modes.BINARY_TYPES) & unnamed("pe_op"),
+            task.task_type.matches(*modes.BINARY_TYPES) & unnamed("pe_op"),
             traits.has_second & (task.src2_mode < modes.SecondSource.PLAIN),
             traits.reduces & (unnamed("reduction") | unnamed("finish")),
         ]
@@ -106,20 +107,20 @@ class Rules:
     def _inconsistent(self) -> list[Expr]:
         task, traits = self._task, self._traits
         phases_log2 = traits.x.phased + traits.y.phased
-        crowded = (task.round_log2 + phases_log2 > log2(SUMS)) & (
+        crowded = (task.round_log2 + phases_log2 > exact_log2(SUMS)) & (
             task.out_channels << phases_log2 > Const(SUMS) << task.cores_log2
         )
         uneven = self._products.test(
             [(task.out_channels, traits.fan_in)], lambda total: total != task.in_channels
         )
         return [
-            any_of(source.goes(*BY_DMA) for source in self._sources) & ~task.source_dma,
+            Cat(source.goes(*BY_DMA) for source in self._sources).any() & ~task.source_dma,
             traits.result.goes(Route.DRAM) & ~task.result_dma,
             *(source.goes(Route.DRAM) & self._cannot_stage(source) for source in self._sources),
-            any_of(on & (length >= STREAM_LIMIT) for on, length in self._lanes("length")),
+            Cat(on & (length >= STREAM_LIMIT) for on, length in self._lanes("length")).any(),
             traits.copies & ~traits.one_pixel,
             traits.is_ne & traits.own_channels & uneven,
-            traits.uses_lanes & ((task.cores_log2 > log2(LOGICAL_CORES)) | crowded),
+            traits.uses_lanes & ((task.cores_log2 > exact_log2(LOGICAL_CORES)) | crowded),
         ]
 
     def _cannot_stage(self, source: Stored) -> Expr:
@@ -146,22 +147,29 @@ class Rules:
                 for name in STRIDES
             }
             odd["l2", "group"] &= tensor.route != Route.DRAM
-            in_dram = any_of([self._bars[tensor.name][0], *(odd["dram", name] for name in STRIDES)])
-            in_l2 = any_of(odd["l2", name] for name in STRIDES)
+            in_dram = Cat(
+                self._bars[tensor.name][0], *(odd["dram", name] for name in STRIDES)
+            ).any()
+            in_l2 = Cat(odd["l2", name] for name in STRIDES).any()
             used = (tensor.goes(*BY_DMA) & in_dram) | (self._in_l2(tensor) & in_l2)
             causes.append(size_log2(tensor.format) & used)
         bar = self._bars["kernel"]
-        lanes = (on & (bar | offset)[: log2(LINE)].any() for on, offset in self._lanes("offset"))
-        return [*causes, any_of(lanes)]
+        lanes = (
+            on & (bar | offset)[: exact_log2(LINE)].any() for on, offset in self._lanes("offset")
+        )
+        return [*causes, Cat(lanes).any()]
 
     def _kernel_beyond_l2(self) -> Expr:
         if not self._config.l2_to_kmem:
             return 0
-        return self._task.kernel_in_l2 & any_of(
-            on & (offset + length > self._config.l2_bytes)
-            for (on, offset), (_, length) in zip(
-                self._lanes("offset"), self._lanes("length"), strict=True
-            )
+        return (
+            self._task.kernel_in_l2
+            & Cat(
+                on & (offset + length > self._config.l2_bytes)
+                for (on, offset), (_, length) in zip(
+                    self._lanes("offset"), self._lanes("length"), strict=True
+                )
+            ).any()
         )
 
     def _beyond_l2(self, tensor: Stored) -> Expr:

@@ -9,8 +9,8 @@ from ane_arch.host import BARS, EVENTS, QUEUES, Manager
 from ane_rtl.control.queues import Queues, SlotId, Standing
 from ane_rtl.control.register_bus import Bus, bits, keep, show, written
 from ane_rtl.layouts import FAULT, Ending, Launch
-from ane_rtl.lib.logic import Expr, any_of, assign, wire
-from ane_rtl.streams import Fifo, Sink, Source, moved
+from ane_rtl.lib.logic import Expr, assign, wire
+from ane_rtl.streams import Fifo, Sink, Source, fires
 
 _EVENT_FIELDS = {
     name.removeprefix("event_"): field
@@ -65,7 +65,7 @@ class TaskManager(wiring.Component):
             queues.bar_index.eq(job.bar_index),
             job.bar.eq(queues.bar),
             queues.release.eq(job.ending.valid),
-            self.idle.eq(~any_of(standing.waiting for standing in queues.standings)),
+            self.idle.eq(~Cat(standing.waiting for standing in queues.standings).any()),
             job.abort.eq(written(bus, Manager.abort) & bits(bus.w_data, Manager.abort)),
         ]
         show(m, bus, Manager.idle, self.idle)
@@ -139,7 +139,7 @@ class TaskManager(wiring.Component):
             events.o.ready.eq(bus.read & (bus.address == Manager.event_pop.address)),
         ]
         m.d.sync += [
-            waiting.eq(waiting + moved(events.i) - moved(events.o)),
+            waiting.eq(waiting + fires(events.i) - fires(events.o)),
             time.eq(time + running),
         ]
         acknowledged = written(bus, Manager.irq_acknowledge) & bits(

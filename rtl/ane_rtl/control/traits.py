@@ -7,7 +7,7 @@ from amaranth import Cat, Const, Module, Mux
 from ane_arch import modes
 from ane_arch.modes import Format, NeOp, Route, TaskType
 from ane_rtl.layouts import CHANNEL, SIZE
-from ane_rtl.lib.logic import Expr, minimum, one_of, record, settled, wire
+from ane_rtl.lib.logic import Expr, minimum, registered, struct, wire
 from ane_rtl.memory.locate import size_log2
 from ane_rtl.plan import Axis
 
@@ -26,7 +26,7 @@ class Stored:
     present: Expr = 1
 
     def goes(self, *routes: Route) -> Expr:
-        return self.present & one_of(self.route, routes)
+        return self.present & self.route.matches(*routes)
 
 
 SETTLING = 3
@@ -38,20 +38,20 @@ class Traits:
         self._m, self.task = m, task
         self.is_ne = is_ne = wire(m, "is_ne", task.task_type == TaskType.NE)
         self.is_gain = wire(m, "is_gain", task.task_type == TaskType.OFFSET_GAIN)
-        self.reduces = wire(m, "reduces", one_of(task.task_type, modes.REDUCING))
-        self.has_second = wire(m, "has_second", one_of(task.task_type, modes.TWO_SOURCES))
+        self.reduces = wire(m, "reduces", task.task_type.matches(*modes.REDUCING))
+        self.has_second = wire(m, "has_second", task.task_type.matches(*modes.TWO_SOURCES))
         self.y = self._axis("y", task.kernel_height, task.stride_y, task.pad_top, task.phases_y)
         self.x = self._axis("x", task.kernel_width, task.stride_x, task.pad_left, task.phases_x)
 
         self.copies = wire(m, "copies", ~is_ne | (task.ne_op == NeOp.BYPASS))
         self.own_channels = wire(m, "own_channels", self.copies | task.unicast)
         fan_in = Mux(self.copies, 1, Mux(task.unicast, task.unicast_channels, task.in_channels))
-        self.fan_in = settled(m, "fan_in", fan_in, CHANNEL)
+        self.fan_in = registered(m, "fan_in", fan_in, CHANNEL)
         self.one_pixel = wire(m, "one_pixel", (self.y.size == 1) & (self.x.size == 1))
         self.one_phase = wire(m, "one_phase", (task.phases_x == 1) & (task.phases_y == 1))
         self.plain = wire(m, "plain", self.one_phase & ~task.bias & ~task.channel_scale)
         single = task.unit_kernel & self.plain & self.one_pixel & (self.fan_in == 1)
-        self.uses_lanes = settled(m, "uses_lanes", is_ne & (task.ne_op == NeOp.SUM) & ~single)
+        self.uses_lanes = registered(m, "uses_lanes", is_ne & (task.ne_op == NeOp.SUM) & ~single)
         self.reads_weights = wire(m, "reads_weights", self.uses_lanes & ~task.unit_kernel)
         both_int8 = (task.src1_format == Format.INT8) & (task.weight_format == Format.INT8)
         self.is_integer = wire(m, "is_integer", self.reads_weights & both_int8 & ~task.palette)
@@ -83,8 +83,8 @@ class Traits:
             if source is self.second:
                 rows = Mux(self.is_gain, source.height, rows)
             columns = self.field(source, "l2_channel") >> size_log2(source.format)
-            self.staged_rows[source.name] = settled(m, f"{source.name}_rows", rows, SIZE)
-            self.staged_columns[source.name] = settled(
+            self.staged_rows[source.name] = registered(m, f"{source.name}_rows", rows, SIZE)
+            self.staged_columns[source.name] = registered(
                 m, f"{source.name}_columns", minimum(columns, source.width), CHANNEL
             )
 
@@ -97,7 +97,7 @@ class Traits:
 
     def _axis(self, name: str, size: Expr, stride: Expr, pad: Expr, phases: Expr) -> Expr:
         strided = stride == 2
-        window = record(
+        window = struct(
             self._m,
             f"window_{name}",
             Axis,
@@ -108,7 +108,7 @@ class Traits:
             phased=phases == 2,
         )
         pixel = Axis.const({"size": 1, "padded": 1})
-        return settled(self._m, f"axis_{name}", Mux(self.is_ne, window, pixel), Axis)
+        return registered(self._m, f"axis_{name}", Mux(self.is_ne, window, pixel), Axis)
 
     def _source(self, name: str, route: Expr, present: Expr, is_gain: Expr) -> Stored:
         task = self.task
@@ -132,9 +132,9 @@ class Traits:
             name,
             wire(m, f"{name}_goes", route, 2),
             getattr(self.task, f"{name}_format"),
-            settled(m, f"{name}_channels", Mux(transposed, width, channels), CHANNEL),
-            settled(m, f"{name}_height", height, SIZE + 1),
-            settled(m, f"{name}_width", Mux(transposed, channels, width), CHANNEL),
+            registered(m, f"{name}_channels", Mux(transposed, width, channels), CHANNEL),
+            registered(m, f"{name}_height", height, SIZE + 1),
+            registered(m, f"{name}_width", Mux(transposed, channels, width), CHANNEL),
             transposed,
         )
 

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.config import Config
 from ane_rtl.layouts import POSITION, SIZE, Origin, Tile
 from ane_rtl.lib import loops
-from ane_rtl.lib.logic import Expr, assign, choose, maximum, minimum, record, wire
+from ane_rtl.lib.logic import Expr, assign, maximum, minimum, struct, wire
 from ane_rtl.memory.source_dma import Box
 from ane_rtl.ne.taps import input_position
 from ane_rtl.plan import Axis, Geometry, SourcePlan, Tiling
@@ -122,10 +122,15 @@ class Tiler(wiring.Component):
     def _span(self, m: Module, name: str, first: Expr, last: Expr, size: Expr, whole: Expr) -> Expr:
         """The rows or columns of the source that lie behind the tile."""
         source = self.loaded_source
-        axis = choose(m, f"axis_{name}", ~self.loads_second, self.geometry[name], _PLAIN)
+        axis = wire(
+            m,
+            f"axis_{name}",
+            Mux(~self.loads_second, self.geometry[name], _PLAIN),
+            self.geometry[name].shape(),
+        )
         start = maximum(wire(m, f"start_{name}", input_position(axis, first)), 0)
         stop = wire(m, f"stop_{name}", input_position(axis, last, axis.padded))
-        span = record(m, f"span_{name}", _Span, start=start, stop=minimum(stop, size))
+        span = struct(m, f"span_{name}", _Span, start=start, stop=minimum(stop, size))
         with m.If(source[f"broadcast_{name}"]):
             m.d.comb += assign(span, start=0, stop=1)
         with m.Elif(whole):
@@ -138,7 +143,7 @@ class Tiler(wiring.Component):
         channels = wire(m, "channels", Mux(source.broadcast_c | one_channel, 1, source.channels))
         channel = Mux(one_channel & ~source.broadcast_c, tile.channel, 0)
         width = wire(m, "columns", columns.stop - columns.start, SIZE)
-        return record(
+        return struct(
             m,
             "box",
             Box,

@@ -8,7 +8,7 @@ from ane_arch.config import Config
 from ane_rtl.datapath.tiler import Tiler
 from ane_rtl.datapath.walker import TermTag, Walker
 from ane_rtl.layouts import Run, WriteBeat
-from ane_rtl.lib.logic import Expr, any_of, assign, minimum, wire
+from ane_rtl.lib.logic import Expr, assign, minimum, wire
 from ane_rtl.memory import l2
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.memory.fetcher import Fetch, Fetcher
@@ -16,14 +16,18 @@ from ane_rtl.memory.scatter import Scatter
 from ane_rtl.memory.source_dma import SourceDma
 from ane_rtl.ne.convolver import Convolver, Events, KmemPeek
 from ane_rtl.ne.post import PostProcessor, TermRun
+from ane_rtl.ne.steps import FillTag
 from ane_rtl.pe.planar import OFFSET_TAG, PlanarEngine
 from ane_rtl.plan import Plan
-from ane_rtl.streams import Fifo, Source, forward
+from ane_rtl.streams import Fifo, Source, forward, handshake
 
 Trouble = data.StructLayout(
     dict.fromkeys(("table_mode", "kernel_short", "kernel_bus", "first_bus", "second_bus"), 1)
 )
 """Each pulses when it happens. None stops the task."""
+
+_FirstTag = data.UnionLayout({"fill": FillTag, "term": TermTag})
+"""What rides along with a fetch of source 1: the MAC array's tag, or the walker's."""
 
 
 class Datapath(wiring.Component):
@@ -61,9 +65,9 @@ class Datapath(wiring.Component):
         m.submodules.tiler = tiler = Tiler(config)
         m.submodules.source_dma = dma = SourceDma(config)
         m.submodules.walker = walker = Walker()
-        m.submodules.fetches = fetches = Fifo(Fetch(TermTag), 2)
+        m.submodules.fetches = fetches = Fifo(Fetch(_FirstTag), 2)
         m.submodules.second_fetches = second_fetches = Fifo(Fetch(OFFSET_TAG), 2)
-        m.submodules.fetcher1 = first = Fetcher(config, config.lanes, TermTag)
+        m.submodules.fetcher1 = first = Fetcher(config, config.lanes, _FirstTag)
         m.submodules.fetcher2 = second = Fetcher(config, config.vector_width, OFFSET_TAG)
         m.submodules.array = array = Convolver(config)
         m.submodules.post = post = PostProcessor(config)
@@ -124,12 +128,12 @@ class Datapath(wiring.Component):
         terms = self._read_first(m, tiler, walker, fetches, first, array)
         self._steer(m, terms, post, planar, results.i)
 
-        reads_first = any_of([array.reading, fetches.o.valid, first.busy])
+        reads_first = Cat(array.reading, fetches.o.valid, first.busy).any()
         feeds_planar = plan.flow.starts_in_ne & (array.busy | post.busy)
         reads_second = plan.second.staged & (feeds_planar | planar.reading)
         busy = [tiler.busy, reads_first, array.busy, post.busy, planar.busy, second.busy]
         busy += [results.o.valid, scatter.busy]
-        m.d.sync += self.working.eq(self.start | any_of(busy))
+        m.d.sync += self.working.eq(self.start | Cat(busy).any())
         m.d.sync += self.fetching.eq(self.working | array.fetching)
         m.d.comb += [
             tiler.reading.eq(reads_first | reads_second),
@@ -175,24 +179,25 @@ class Datapath(wiring.Component):
     ) -> Expr:
         """Source 1 is read by the MAC array or by the walker. Gives the walker's answers."""
         terms = stream.Signature(TermRun(self._config)).create(path=("terms",))
-        answer = fetcher.o.payload
-        # The array's tag is the shorter, and comes last in both layouts.
-        m.d.comb += array.fetched.payload.eq(answer)
+        answer, fetch = fetcher.o.payload, fetches.i.payload
+        m.d.comb += _copy(array.fetched.payload, answer, tag=answer.tag.fill)
         with m.If(self.plan.flow.uses_lanes):
-            m.d.comb += forward(tiler.tiles, array.tiles) + forward(array.fetches, fetches.i)
-            m.d.comb += [
-                array.fetched.valid.eq(fetcher.o.valid),
-                fetcher.o.ready.eq(array.fetched.ready),
-            ]
+            m.d.comb += forward(tiler.tiles, array.tiles) + handshake(fetcher.o, array.fetched)
+            m.d.comb += handshake(array.fetches, fetches.i)
+            m.d.comb += _copy(fetch, array.fetches.payload, tag=0)
+            m.d.comb += fetch.tag.fill.eq(array.fetches.payload.tag)
         with m.Else():
-            m.d.comb += forward(tiler.tiles, walker.tiles) + forward(walker.o, fetches.i)
-            m.d.comb += [terms.valid.eq(fetcher.o.valid), fetcher.o.ready.eq(terms.ready)]
+            m.d.comb += forward(tiler.tiles, walker.tiles) + handshake(fetcher.o, terms)
+            m.d.comb += handshake(walker.o, fetches.i) + _copy(fetch, walker.o.payload, tag=0)
+            m.d.comb += fetch.tag.term.eq(walker.o.payload.tag)
+        tag = answer.tag.term
+        m.d.comb += assign(terms.payload.run, data=answer.data, place=tag.place)
         m.d.comb += assign(
             terms.payload,
-            data=answer.data,
             low=minimum(answer.low, self._config.vector_width),
             high=answer.high,
-            **{name: answer.tag[name] for name, _ in TermTag},
+            first=tag.first,
+            last=tag.last,
         )
         return terms
 
@@ -208,12 +213,15 @@ class Datapath(wiring.Component):
             with m.Else():
                 m.d.comb += forward(post.o, results)
         with m.Else():
-            # A run is the leading part of a term.
-            m.d.comb += forward(terms, planar.i)
+            m.d.comb += [planar.i.payload.eq(terms.payload.run), *handshake(terms, planar.i)]
             with m.If(flow.chained):
-                m.d.comb += forward(planar.o, post.terms) + forward(post.o, results)
-                m.d.comb += assign(
-                    post.terms.payload, high=self._config.vector_width, first=1, last=1
-                )
+                m.d.comb += handshake(planar.o, post.terms) + forward(post.o, results)
+                whole = {"low": 0, "high": self._config.vector_width, "first": 1, "last": 1}
+                m.d.comb += assign(post.terms.payload, run=planar.o.payload, **whole)
             with m.Else():
                 m.d.comb += forward(planar.o, results)
+
+
+def _copy(target: Expr, source: Expr, **others: Expr) -> list[Expr]:
+    """Each field of `target` from the one of its name in `source`, or else from `others`."""
+    return assign(target, **{name: source[name] for name, _ in target.shape()} | others)

@@ -6,11 +6,11 @@ from amaranth.lib.wiring import In
 
 from ane_rtl.layouts import CHANNEL, Place, Tile
 from ane_rtl.lib import loops
-from ane_rtl.lib.logic import assign, record
+from ane_rtl.lib.logic import assign, struct
 from ane_rtl.memory.fetcher import Fetch
 from ane_rtl.ne.taps import TapCounter, input_position
 from ane_rtl.plan import Geometry, Tiling
-from ane_rtl.streams import Sink, Source, moved
+from ane_rtl.streams import Sink, Source, fires
 
 TermTag = data.StructLayout({"place": Place, "first": 1, "last": 1})
 
@@ -37,7 +37,7 @@ class Walker(wiring.Component):
         columns = loops.Loop(m, "column", tile.width, self.tiling.run_limit)
         input_base = Signal(CHANNEL)
 
-        place = record(
+        place = struct(
             m,
             "place",
             Place,
@@ -49,7 +49,7 @@ class Walker(wiring.Component):
         )
         m.d.comb += [
             counter.geometry.eq(geometry),
-            counter.next.eq(moved(self.o)),
+            counter.next.eq(fires(self.o)),
             self.o.valid.eq(self.tiles.valid),
             *assign(
                 self.o.payload,
@@ -61,7 +61,7 @@ class Walker(wiring.Component):
             ),
             *assign(self.o.payload.tag, place=place, first=counter.first, last=counter.last),
         ]
-        with m.If(moved(self.o) & counter.last):
+        with m.If(fires(self.o) & counter.last):
             loops.advance(m, channels, rows, columns)
             with m.If(loops.all_last(rows, columns)):
                 follows = geometry.own_channels & ~channels.last

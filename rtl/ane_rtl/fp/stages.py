@@ -7,13 +7,13 @@ logic after the last. So an addition may follow directly, but a multiplication n
 from amaranth import Module
 
 from ane_rtl.fp import wide
-from ane_rtl.lib.logic import Expr, settled
+from ane_rtl.lib.logic import Expr, registered
 from ane_rtl.lib.pipeline import Stages
 
 
 def round_off(m: Module, p: Stages, name: str, unrounded: Expr, signed_zero: bool = True) -> Expr:
     """One stage."""
-    p.next(name, unrounded=unrounded)
+    p.stage(name, unrounded=unrounded)
     return wide.rounded(m, f"{name}_result", p.unrounded, signed_zero=signed_zero)
 
 
@@ -24,20 +24,20 @@ def multiply(m: Module, p: Stages, name: str, a: Expr, b: Expr) -> Expr:
 
 def add(m: Module, p: Stages, name: str, a: Expr, b: Expr) -> Expr:
     """Three stages. A sum of zero is +0 (`silicon`)."""
-    p.next(f"{name}1", addends=wide.order(m, f"{name}_order", a, b))
-    p.next(f"{name}2", sum=wide.align(m, f"{name}1_aligned", p.addends))
+    p.stage(f"{name}1", addends=wide.order(m, f"{name}_order", a, b))
+    p.stage(f"{name}2", sum=wide.align(m, f"{name}1_aligned", p.addends))
     normalised = wide.normalise_sum(m, f"{name}2_normalised", p.sum)
     return round_off(m, p, f"{name}3", normalised, signed_zero=False)
 
 
 def store(m: Module, p: Stages, name: str, value: Expr, element: Expr) -> Expr:
     """One stage, from a register. Gives the stored bits."""
-    p.next(name, value=value, units=wide.count_units(m, f"{name}_count", value, element))
+    p.stage(name, value=value, units=wide.count_units(m, f"{name}_count", value, element))
     return wide.store(m, f"{name}_bits", p.value, p.units, element)
 
 
 def constant(m: Module, name: str, half: Expr, power: Expr = 0) -> Expr:
     """An FP16 word of the plan, times 2 ** `power`. It is ready after three cycles."""
-    operand = settled(m, f"{name}_operand", wide.unpack_half(m, f"{name}_half", half))
-    unrounded = settled(m, f"{name}_unrounded", wide.widen(m, f"{name}_parts", operand, power))
-    return settled(m, name, wide.rounded(m, f"{name}_rounded", unrounded))
+    operand = registered(m, f"{name}_operand", wide.unpack_half(m, f"{name}_half", half))
+    unrounded = registered(m, f"{name}_unrounded", wide.widen(m, f"{name}_parts", operand, power))
+    return registered(m, name, wide.rounded(m, f"{name}_rounded", unrounded))

@@ -10,7 +10,7 @@ from amaranth import Cat, Const, Module, Mux, signed
 from amaranth.lib import data
 
 from ane_arch.modes import Format
-from ane_rtl.lib.logic import Expr, choose, record, wire
+from ane_rtl.lib.logic import Expr, struct, wire
 
 Half = data.StructLayout({"fraction": 10, "exponent": 5, "sign": 1})
 HALF_BIAS = 15
@@ -39,7 +39,7 @@ def unpack(m: Module, name: str, raw: Expr, element: Expr) -> Expr:
     """Exponent 31 is an ordinary binade (`ours`), and a NaN is +inf (`silicon`)."""
     half = wire(m, f"{name}_half", raw, Half)
     is_nan = wire(m, f"{name}_is_nan", half.exponent.all() & half.fraction.any())
-    from_half = record(
+    from_half = struct(
         m,
         f"{name}_from_half",
         Operand,
@@ -49,7 +49,7 @@ def unpack(m: Module, name: str, raw: Expr, element: Expr) -> Expr:
     )
     byte = raw[:8]
     negative = wire(m, f"{name}_negative", (element == Format.INT8) & byte[7])
-    from_byte = record(
+    from_byte = struct(
         m,
         f"{name}_from_byte",
         Operand,
@@ -57,7 +57,7 @@ def unpack(m: Module, name: str, raw: Expr, element: Expr) -> Expr:
         exponent=INTEGER_EXPONENT,
         sign=negative,
     )
-    return choose(m, name, element == Format.FP16, from_half, from_byte)
+    return wire(m, name, Mux(element == Format.FP16, from_half, from_byte), from_half.shape())
 
 
 def unpack_half(m: Module, name: str, raw: Expr) -> Expr:
@@ -93,7 +93,7 @@ def magnitude(value: Expr) -> Expr:
 
 
 def with_sign(m: Module, name: str, value: Expr, sign: Expr) -> Expr:
-    return record(m, name, Wide, fraction=value.fraction, exponent=value.exponent, sign=sign)
+    return struct(m, name, Wide, fraction=value.fraction, exponent=value.exponent, sign=sign)
 
 
 def less(a: Expr, b: Expr) -> Expr:
@@ -106,7 +106,7 @@ def less(a: Expr, b: Expr) -> Expr:
 def unrounded(m: Module, name: str, sign: Expr, bits: Expr, exponent: Expr) -> Expr:
     """From 12 `bits`, the top one of which has the biased `exponent`."""
     fields = {"half": bits[0], "fraction": bits[1:11], "one": bits[11]}
-    return record(m, name, Unrounded, **fields, exponent=exponent, sign=sign)
+    return struct(m, name, Unrounded, **fields, exponent=exponent, sign=sign)
 
 
 def rounded(m: Module, name: str, value: Expr, *, signed_zero: bool = True) -> Expr:
@@ -153,7 +153,7 @@ def order(m: Module, name: str, a: Expr, b: Expr) -> Expr:
     swap = wire(m, f"{name}_swap", magnitude(a) < magnitude(b))
     distance = Mux(swap, b.exponent - a.exponent, a.exponent - b.exponent)
     distance = wire(m, f"{name}_distance", distance, 8)
-    return record(
+    return struct(
         m,
         name,
         Addends,
@@ -170,7 +170,7 @@ def align(m: Module, name: str, addends: Expr) -> Expr:
     # Two guard bits; borrowing for the lost ones makes the difference round down, as a sum does.
     addend = Mux(addends.subtracts, ~Cat(small.kept, 0), small.kept)
     total = significand(big).shift_left(2) + addend + (addends.subtracts & ~small.lost.any())
-    return record(m, name, RawSum, magnitude=total, exponent=big.exponent, sign=big.sign)
+    return struct(m, name, RawSum, magnitude=total, exponent=big.exponent, sign=big.sign)
 
 
 def normalise_sum(m: Module, name: str, raw: Expr) -> Expr:
@@ -182,7 +182,7 @@ def count_units(m: Module, name: str, value: Expr, element: Expr) -> Expr:
     last_counted = Mux(element == Format.FP16, BIAS - HALF_BIAS, BIAS + 9)
     places = wire(m, f"{name}_places", last_counted - value.exponent)
     halves = Mux(places[4:].any(), 0, significand(value) >> places[:4])
-    return record(m, name, Units, count=(halves + 1)[1:], too_many=places < 0)
+    return struct(m, name, Units, count=(halves + 1)[1:], too_many=places < 0)
 
 
 def store(m: Module, name: str, value: Expr, units: Expr, element: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Pipelines whose registers are named after their stage, and carried forward on demand."""
+"""Pipelines whose registers are named after their stage (docs/idioms.md)."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,11 @@ from ane_rtl.lib.logic import Expr
 
 
 class Stages:
-    """`p.name` is that value as of the current stage; `p.next("x", ...)` starts stage x."""
+    """`p.stage("x", a=...)` is a clock edge: it starts stage x, where `p.a` is the register `x_a`.
+
+    A value is carried to the last stage that reads it, through a register in each stage between.
+    So `p.a` always belongs to the same item as every other `p.name` on its line.
+    """
 
     def __init__(self, inputs: dict[str, Expr]) -> None:
         self._prefixes: list[str] = []
@@ -19,6 +23,7 @@ class Stages:
 
     @property
     def depth(self) -> int:
+        """The clock edges so far."""
         return len(self._prefixes)
 
     @property
@@ -27,17 +32,18 @@ class Stages:
         self.valid  # noqa: B018 (carries it to this stage)
         return list(self._valids)
 
-    def let(self, **values: Expr) -> None:
-        """Make combinational values of this stage available to later ones."""
+    def define(self, **values: Expr) -> None:
+        """Name combinational values of this stage, so that later stages can read them."""
         self._values |= {name: (self.depth, value) for name, value in values.items()}
 
-    def next(self, prefix: str, **values: Expr) -> None:
-        self.let(**values)
+    def stage(self, prefix: str, **values: Expr) -> None:
+        """End this stage by registering `values`, and start the one called `prefix`."""
+        self.define(**values)
         self._prefixes.append(prefix)
 
     def __getattr__(self, name: str) -> Expr:
-        stage, value = self._values[name]
-        for prefix in self._prefixes[stage:]:
+        defined_in, value = self._values[name]
+        for prefix in self._prefixes[defined_in:]:
             register = Signal(value.shape(), name=f"{prefix}_{name}", reset_less=name != "valid")
             self._updates.append(register.eq(value))
             if name == "valid":

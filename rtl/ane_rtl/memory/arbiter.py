@@ -3,12 +3,13 @@
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_rtl.layouts import ReadBeat, ReadRequest
 from ane_rtl.lib import axi
-from ane_rtl.lib.logic import assign, log2, wire
-from ane_rtl.streams import Fifo, Sink, Source, moved
+from ane_rtl.lib.logic import assign, wire
+from ane_rtl.streams import Fifo, Sink, Source, fires
 
 
 def ReadClient(config: Config) -> wiring.Signature:
@@ -51,8 +52,8 @@ class ReadArbiter(wiring.Component):
                 m.d.comb += requests.i.payload.eq(
                     Cat(client.request.payload) | n << ReadRequest.size
                 )
-                m.d.comb += client.request.ready.eq(moved(requests.i))
-        with m.If(moved(requests.i)):
+                m.d.comb += client.request.ready.eq(fires(requests.i))
+        with m.If(fires(requests.i)):
             m.d.sync += after_last.eq(-chosen.shift_left(1))
 
         offered = Signal(ReadRequest)
@@ -61,7 +62,7 @@ class ReadArbiter(wiring.Component):
             bus.arvalid.eq(requests.o.valid),
             bus.araddr.eq(offered.address),
             bus.arlen.eq(offered.beats_minus_1),
-            bus.arsize.eq(log2(self._config.bus_bytes)),
+            bus.arsize.eq(exact_log2(self._config.bus_bytes)),
             bus.arburst.eq(axi.INCREMENTING),
             requests.o.ready.eq(bus.arready),
             bus.rready.eq(1),
@@ -81,6 +82,6 @@ class ReadArbiter(wiring.Component):
             ]
 
         unanswered = Signal(20)
-        m.d.sync += unanswered.eq(unanswered + moved(requests.i) - (bus.rvalid & bus.rlast))
+        m.d.sync += unanswered.eq(unanswered + fires(requests.i) - (bus.rvalid & bus.rlast))
         m.d.comb += self.busy.eq(unanswered.any() | arrived)
         return m

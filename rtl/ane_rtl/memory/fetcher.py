@@ -4,15 +4,16 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.hdl import ShapeLike
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_rtl.layouts import CHANNEL, GROUP, POSITION, SIZE, Origin
-from ane_rtl.lib.logic import Expr, any_of, assign, log2, minimum, record, rotate_right, wire
+from ane_rtl.lib.logic import Expr, assign, minimum, rotate_right, struct, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory import l2
 from ane_rtl.memory.locate import locate, size_log2
 from ane_rtl.plan import SourcePlan
-from ane_rtl.streams import Fifo, Sink, Source, moved
+from ane_rtl.streams import Fifo, Sink, Source, fires
 
 LANE = 9
 """Bits in a number of lanes."""
@@ -70,29 +71,29 @@ class Fetcher(wiring.Component):
             }
         )
         with pipeline(m, self.i.ready, valid=self.i.valid, ask=ask) as p:
-            p.next(
+            p.stage(
                 "e",
                 before=Mux(ask.x < 0, (self.strided - ask.x) >> self.strided, 0)[:LANE],
                 until=(source.width - ask.x + self.strided) >> self.strided,
                 in_row=(ask.y >= 0) & (ask.y < source.height),
             )
             covered = Mux(p.in_row & (p.until > 0), minimum(p.until, p.ask.count), 0)
-            p.next(
+            p.stage(
                 "c",
                 low=(p.ask.lane + p.before)[:LANE],
                 high=(p.ask.lane + covered)[:LANE],
                 x=(p.ask.x + (p.before << self.strided))[:SIZE],
             )
-            p.let(tag=p.ask.tag)
+            p.define(tag=p.ask.tag)
             index = (
                 p.ask.group,
                 Mux(source.broadcast_c, 0, p.ask.channel),
                 Mux(source.broadcast_y, 0, p.ask.y - self.origin.y)[:SIZE],
                 Mux(source.broadcast_x, 0, p.x - self.origin.x)[:SIZE],
             )
-            bits = log2(self._config.l2_bytes)
+            bits = exact_log2(self._config.l2_bytes)
             locate(m, p, source.l2, source.format, index, source.transposed, bits)
-            next_read = record(
+            next_read = struct(
                 m,
                 "a_read",
                 Read,
@@ -106,7 +107,7 @@ class Fetcher(wiring.Component):
         m.submodules.reads = reads = Fifo(Read, _READS_AHEAD)
         m.submodules.rows = rows = Fifo(len(self.l2.data), _READS_AHEAD)
         read = reads.o.payload
-        leaves = wire(m, "leaves", moved(rows.o))
+        leaves = wire(m, "leaves", fires(rows.o))
         m.d.comb += [
             self.l2.request.eq(next_valid & reads.i.ready),
             self.l2.address.eq(address),
@@ -116,7 +117,7 @@ class Fetcher(wiring.Component):
             rows.i.payload.eq(self.l2.data),
             rows.o.ready.eq(~self.o.valid | self.o.ready),
             reads.o.ready.eq(leaves),
-            self.busy.eq(any_of([*occupied, reads.o.valid, self.o.valid])),
+            self.busy.eq(Cat(*occupied, reads.o.valid, self.o.valid).any()),
         ]
         m.d.sync += rows.i.valid.eq(self.l2.grant)
 

@@ -3,10 +3,11 @@
 from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_rtl.layouts import L2_ADDRESS
-from ane_rtl.lib.logic import Expr, log2
+from ane_rtl.lib.logic import Expr
 from ane_rtl.memory import l2
 from ane_rtl.memory.arbiter import ReadArbiter, ReadClient
 from ane_rtl.streams import forward
@@ -61,7 +62,7 @@ class KernelRouter(wiring.Component):
         with m.If(port.grant):
             m.d.sync += [bus.rid.eq(owner), bus.rlast.eq(left == 0), port.request.eq(left != 0)]
             m.d.sync += [left.eq(left - 1), port.address.eq(port.address + config.bus_bytes)]
-            m.d.sync += part.eq(port.address[log2(config.bus_bytes) :])
+            m.d.sync += part.eq(port.address[exact_log2(config.bus_bytes) :])
         with m.If(bus.arvalid & bus.arready):
             m.d.sync += [port.request.eq(1), port.address.eq(bus.araddr[:L2_ADDRESS])]
             m.d.sync += [left.eq(bus.arlen), owner.eq(bus.arid)]

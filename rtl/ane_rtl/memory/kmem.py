@@ -3,14 +3,15 @@
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import BURST_BYTES, SUMS, Config
 from ane_arch.sizes import LINE
-from ane_rtl.lib.logic import Expr, log2, minimum, rotate_right, settled, wire
+from ane_rtl.lib.logic import Expr, minimum, registered, rotate_right, wire
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.memory.sram import sram
 from ane_rtl.plan import STREAM
-from ane_rtl.streams import moved
+from ane_rtl.streams import fires
 
 POSITION = STREAM + 1
 """Bits in a byte's position in a stream; a skip may land past the end."""
@@ -82,15 +83,17 @@ class KernelMemory(wiring.Component):
         active = Signal()
         failed = Signal()
         stream = Signal(Stream, reset_less=True)
-        just_sought = settled(m, "just_sought", port.sought)
+        just_sought = registered(m, "just_sought", port.sought)
         start, filled, received, requested = (
             Signal(POSITION, name=name) for name in ("start", "filled", "received", "requested")
         )
         # Requests are at least two cycles apart, so the next one's length has time to settle.
         address = wire(m, "address", stream.address + requested, 32)
-        to_boundary = BURST_BYTES - address[: log2(BURST_BYTES)]
+        to_boundary = BURST_BYTES - address[: exact_log2(BURST_BYTES)]
         to_end = (stream.length - requested + (bus - 1))[:POSITION]
-        burst = settled(m, "burst", minimum(to_boundary, to_end)[log2(bus) : log2(BURST_BYTES) + 1])
+        burst = registered(
+            m, "burst", minimum(to_boundary, to_end)[exact_log2(bus) : exact_log2(BURST_BYTES) + 1]
+        )
         in_flight = wire(m, "in_flight", requested - received, POSITION)
         wanted = (
             active
@@ -102,7 +105,7 @@ class KernelMemory(wiring.Component):
             & (requested + BURST_BYTES <= port.keep + size)
             & (in_flight <= (config.kernel_requests - 1) * BURST_BYTES)
         )
-        with m.If(moved(request)):
+        with m.If(fires(request)):
             m.d.sync += request.valid.eq(0)
         with m.If(wanted & ~request.valid):
             m.d.sync += [
@@ -153,7 +156,7 @@ class KernelMemory(wiring.Component):
         """Even and odd lines lie in two banks, so any two neighbours can be read at once."""
         config, port, beats, line = self._config, self.reads, self.dram.beats, self._line
         rows = config.kmem_bytes // (2 * line)
-        Address = data.StructLayout({"byte": log2(line), "bank": 1, "row": log2(rows)})
+        Address = data.StructLayout({"byte": exact_log2(line), "bank": 1, "row": exact_log2(rows)})
         w_address = wire(m, "w_address", received, Address)
         r_address = wire(m, "r_address", Mux(self.peek, self.peek_address, port.position), Address)
         lines = []
@@ -161,7 +164,7 @@ class KernelMemory(wiring.Component):
             m.submodules[f"bank{n}"] = bank = sram(line, rows)
             read = bank.read_port()
             write = bank.write_port(granularity=8 * config.bus_bytes)
-            part = w_address.byte[log2(config.bus_bytes) :] if line > config.bus_bytes else 0
+            part = w_address.byte[exact_log2(config.bus_bytes) :] if line > config.bus_bytes else 0
             m.d.comb += [
                 write.addr.eq(w_address.row),
                 write.data.eq(beats.payload.data.replicate(line // config.bus_bytes)),
@@ -171,10 +174,10 @@ class KernelMemory(wiring.Component):
             ]
             lines.append(read.data)
 
-        offset = wire(m, "offset", r_address, log2(2 * line))
+        offset = wire(m, "offset", r_address, exact_log2(2 * line))
 
         def word(name: str, index: Expr) -> Expr:
-            index = wire(m, f"{name}_index", index, log2(2 * line // 4))
+            index = wire(m, f"{name}_index", index, exact_log2(2 * line // 4))
             even, odd = (half.word_select(index[:-1], 32) for half in lines)
             return wire(m, name, Mux(index[-1], odd, even))
 

@@ -3,10 +3,11 @@
 from amaranth import Cat, Module, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import L2_BANK_BYTES, Config
 from ane_rtl.layouts import L2_ADDRESS, WriteBeat
-from ane_rtl.lib.logic import Expr, log2, rotate_right, wire
+from ane_rtl.lib.logic import Expr, rotate_right, wire
 from ane_rtl.memory.sram import sram
 from ane_rtl.streams import Sink
 
@@ -49,7 +50,11 @@ class L2(wiring.Component):
         m, config = Module(), self._config
         rows = config.l2_bytes // config.l2_width
         Address = data.StructLayout(
-            {"byte": log2(L2_BANK_BYTES), "bank": log2(config.l2_banks), "row": log2(rows)}
+            {
+                "byte": exact_log2(L2_BANK_BYTES),
+                "bank": exact_log2(config.l2_banks),
+                "row": exact_log2(rows),
+            }
         )
 
         reading = Signal()
@@ -87,12 +92,12 @@ class L2(wiring.Component):
             m.d.sync += beat.eq(self.fill.payload)
         with m.Elif(self.result.valid):
             m.d.sync += beat.eq(self.result.payload)
-        back = wire(m, "w_back", -beat.address, log2(config.l2_width))
+        back = wire(m, "w_back", -beat.address, exact_log2(config.l2_width))
         strobes = Signal(config.l2_width)
         with m.If(writing):
             m.d.comb += strobes.eq(beat.strobes)
         return (
             wire(m, "w_address", beat.address, Address),
-            wire(m, "w_data", rotate_right(beat.data, back[: log2(config.bus_bytes)], 8)),
+            wire(m, "w_data", rotate_right(beat.data, back[: exact_log2(config.bus_bytes)], 8)),
             wire(m, "w_strobes", rotate_right(strobes, back)),
         )

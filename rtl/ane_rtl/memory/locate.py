@@ -25,12 +25,12 @@ def locate(
     group, c, y, x = index
     channel = wire(m, "stored_channel", Mux(transposed, x, c))
     column = Mux(transposed, c, x) << interleave | channel & low_mask(interleave, 3)
-    p.next("s", group=group, plane=channel >> interleave, row=y, column=column)
-    p.next(
+    p.stage("s", group=group, plane=channel >> interleave, row=y, column=column)
+    p.stage(
         "p",
         to_group=(p.group * strides.group[:bits])[:bits],
         to_plane=(p.plane * strides.channel[:bits])[:bits],
         to_row=(p.row * strides.row[:bits])[:bits],
         to_column=(strides.base + (p.column << size_log2(element)))[:bits],
     )
-    p.next("a", address=((p.to_group + p.to_plane) + (p.to_row + p.to_column))[:bits])
+    p.stage("a", address=((p.to_group + p.to_plane) + (p.to_row + p.to_column))[:bits])

@@ -3,12 +3,13 @@
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_rtl.layouts import WriteBeat
 from ane_rtl.lib import axi
-from ane_rtl.lib.logic import assign, log2, wire
-from ane_rtl.streams import Fifo, Sink, moved
+from ane_rtl.lib.logic import assign, wire
+from ane_rtl.streams import Fifo, Sink, fires
 
 _BURST_BEATS = 4
 _OPEN_BURSTS = 63
@@ -36,18 +37,20 @@ class ResultDma(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, bus, write, width = Module(), self.bus, self.i.payload, self._config.bus_bytes
         Beat = data.StructLayout({"data": 8 * width, "strobes": width, "last": 1})
-        Burst = data.StructLayout({"line": 32 - log2(width), "beats_minus_1": log2(_BURST_BEATS)})
+        Burst = data.StructLayout(
+            {"line": 32 - exact_log2(width), "beats_minus_1": exact_log2(_BURST_BEATS)}
+        )
         m.submodules.beats = beats = Fifo(Beat, 2 * _BURST_BEATS)
         m.submodules.bursts = bursts = Fifo(Burst, 4)
 
         held = Signal()
         held_data = Signal(8 * width, reset_less=True)
         held_strobes = Signal(width, reset_less=True)
-        held_line = Signal(32 - log2(width), reset_less=True)
+        held_line = Signal(32 - exact_log2(width), reset_less=True)
         earlier = Signal(range(_BURST_BEATS))
         unanswered = Signal(range(_OPEN_BURSTS + 1))
 
-        line = wire(m, "line", write.address[log2(width) :])
+        line = wire(m, "line", write.address[exact_log2(width) :])
         merges = wire(m, "merges", held & (line == held_line))
         # Bursts end on multiples of their greatest length, and so never cross 4 KiB.
         continues = self.i.valid & (line == held_line + 1) & line[: len(earlier)].any()
@@ -62,7 +65,7 @@ class ResultDma(wiring.Component):
         ]
         with m.If(sends):
             m.d.sync += [held.eq(0), earlier.eq(Mux(beats.i.payload.last, 0, earlier + 1))]
-        with m.If(moved(self.i)):
+        with m.If(fires(self.i)):
             m.d.sync += [held.eq(1), held_line.eq(line)]
             m.d.sync += held_strobes.eq(Mux(merges, held_strobes, 0) | write.strobes)
             for n in range(width):
@@ -73,9 +76,9 @@ class ResultDma(wiring.Component):
         m.d.sync += self.error.eq(bus.bvalid & (bus.bresp != axi.OKAY))
         m.d.comb += [
             bus.awvalid.eq(bursts.o.valid),
-            bus.awaddr.eq(bursts.o.payload.line.shift_left(log2(width))),
+            bus.awaddr.eq(bursts.o.payload.line.shift_left(exact_log2(width))),
             bus.awlen.eq(bursts.o.payload.beats_minus_1),
-            bus.awsize.eq(log2(width)),
+            bus.awsize.eq(exact_log2(width)),
             bus.awburst.eq(axi.INCREMENTING),
             bursts.o.ready.eq(bus.awready),
             bus.wvalid.eq(beats.o.valid),

@@ -3,10 +3,11 @@
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_rtl.layouts import Run, WriteBeat
-from ane_rtl.lib.logic import Expr, any_of, assign, log2, low_mask, settled, wire
+from ane_rtl.lib.logic import Expr, assign, low_mask, registered, wire
 from ane_rtl.lib.loops import Loop
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory.locate import locate, size_log2
@@ -41,7 +42,7 @@ class Scatter(wiring.Component):
         with pipeline(
             m, advance, valid=self.i.valid, data=self.i.payload.data, first=single.index
         ) as p:
-            p.let(count=single.size())
+            p.define(count=single.size())
             x = place.x + (single.index << result.alternate)
             index = (place.group, place.channel, place.y, x)
             locate(m, p, result.strides, result.format, index, result.transposed)
@@ -50,12 +51,12 @@ class Scatter(wiring.Component):
 
         # Elements are `step` bytes apart; each cycle takes those that fall in one beat.
         step_log2 = size_log2(result.format) + result.strides.interleave_log2 + result.alternate
-        step_log2 = settled(m, "step_log2", step_log2, 3)
+        step_log2 = registered(m, "step_log2", step_log2, 3)
         c_valid = Signal()
         c_elements = Signal.like(elements)
         c_address = Signal(32, reset_less=True)
         c_first, c_more = (Signal(4, name=name, reset_less=True) for name in ("c_first", "c_more"))
-        offset = wire(m, "offset", Mux(result.to_dram, c_address, 0), log2(bus))
+        offset = wire(m, "offset", Mux(result.to_dram, c_address, 0), exact_log2(bus))
         more_fit = wire(m, "more_fit", ~offset >> step_log2)
         ends = wire(m, "ends", c_more <= more_fit)
         sending = wire(m, "sending", ~self.o.valid | self.o.ready)
@@ -72,7 +73,7 @@ class Scatter(wiring.Component):
         b_elements = Signal.like(elements)
         b_live = Signal(self._config.vector_width, reset_less=True)
         b_address = Signal(32, reset_less=True)
-        b_offset = Signal(log2(bus), reset_less=True)
+        b_offset = Signal(exact_log2(bus), reset_less=True)
         with m.If(sending):
             m.d.sync += [b_valid.eq(c_valid), self.o.valid.eq(b_valid)]
             with m.If(c_valid):
@@ -91,7 +92,7 @@ class Scatter(wiring.Component):
                     address=b_address,
                 )
         m.d.comb += self.o.payload.eq(beat)
-        m.d.comb += self.busy.eq(any_of([*occupied, c_valid, b_valid, self.o.valid]))
+        m.d.comb += self.busy.eq(Cat(*occupied, c_valid, b_valid, self.o.valid).any())
         return m
 
     def _space(self, m: Module, elements: Expr, live: Expr, step_log2: Expr) -> tuple[Expr, Expr]:

@@ -3,6 +3,7 @@
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import BURST_BYTES, Config
 from ane_rtl.layouts import (
@@ -15,11 +16,11 @@ from ane_rtl.layouts import (
     WriteBeat,
 )
 from ane_rtl.lib import loops
-from ane_rtl.lib.logic import Expr, any_of, assign, log2, low_mask, settled, wire
+from ane_rtl.lib.logic import Expr, assign, low_mask, registered, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory.locate import locate, size_log2
 from ane_rtl.plan import SourcePlan
-from ane_rtl.streams import Fifo, Sink, Source, moved
+from ane_rtl.streams import Fifo, Sink, Source, fires
 
 Box = data.StructLayout(
     {
@@ -60,8 +61,10 @@ class SourceDma(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, source, box = Module(), self.source, self.i.payload
-        beat_bits, l2_bits = log2(self._config.bus_bytes), log2(self._config.l2_bytes)
-        step_log2 = settled(m, "step_log2", size_log2(source.format) + source.dram.interleave_log2)
+        beat_bits, l2_bits = exact_log2(self._config.bus_bytes), exact_log2(self._config.l2_bytes)
+        step_log2 = registered(
+            m, "step_log2", size_log2(source.format) + source.dram.interleave_log2
+        )
         Row = data.StructLayout({"offset": beat_bits, "l2": l2_bits, "more": CHANNEL})
         m.submodules.rows = rows = Fifo(Row, self._config.tile_requests)
 
@@ -78,7 +81,7 @@ class SourceDma(wiring.Component):
         with pipeline(m, advance, valid=self.i.valid, more=(box.width - 1)[:CHANNEL]) as p:
             locate(m, p, source.dram, source.format, (box.group, channel, box.y + y.index, box.x))
             last_element = p.address[:beat_bits] + (p.more << step_log2)
-            p.next("r", beats=last_element[beat_bits:] + 1, l2=l2_address)
+            p.stage("r", beats=last_element[beat_bits:] + 1, l2=l2_address)
             address, beats, row_valid, occupied = p.address, p.beats, p.valid, p.occupied
             m.d.comb += assign(rows.i.payload, offset=address, l2=p.l2, more=p.more)
 
@@ -87,10 +90,10 @@ class SourceDma(wiring.Component):
         b_left = Signal.like(beats, reset_less=True)
         b_valid = Signal()
         burst_beats = BURST_BYTES >> beat_bits
-        to_boundary = wire(m, "to_boundary", burst_beats - b_next[: log2(burst_beats)], 5)
+        to_boundary = wire(m, "to_boundary", burst_beats - b_next[: exact_log2(burst_beats)], 5)
         in_flight = Signal(range(self._config.tile_requests + 1))
         answered = self.beats.valid & self.beats.payload.last
-        m.d.sync += in_flight.eq(in_flight + moved(self.request) - answered)
+        m.d.sync += in_flight.eq(in_flight + fires(self.request) - answered)
         is_last = wire(m, "is_last", b_left <= to_boundary)
         length = wire(m, "length", Mux(is_last, b_left, to_boundary), 5)
         m.d.comb += [
@@ -98,25 +101,25 @@ class SourceDma(wiring.Component):
             self.request.payload.address.eq(b_next.shift_left(beat_bits)),
             self.request.payload.beats_minus_1.eq(length - 1),
             rows.i.valid.eq(row_valid & ~b_valid),
-            advance.eq(~row_valid | moved(rows.i)),
+            advance.eq(~row_valid | fires(rows.i)),
         ]
-        with m.If(moved(rows.i)):
+        with m.If(fires(rows.i)):
             m.d.sync += [b_next.eq(address[beat_bits:]), b_left.eq(beats), b_valid.eq(1)]
-        with m.Elif(moved(self.request)):
+        with m.Elif(fires(self.request)):
             m.d.sync += [b_next.eq(b_next + to_boundary), b_left.eq(b_left - to_boundary)]
             m.d.sync += b_valid.eq(~is_last)
 
         landing = self._land(m, rows.o, step_log2)
-        m.d.comb += self.busy.eq(any_of([self.i.valid, *occupied, rows.o.valid, *landing]))
+        m.d.comb += self.busy.eq(Cat(self.i.valid, *occupied, rows.o.valid, *landing).any())
         if self._config.tile_streaming:
-            self._follow(m, moved(rows.o))
+            self._follow(m, fires(rows.o))
         return m
 
     def _follow(self, m: Module, row_arrives: Expr) -> None:
         """Count the rows again as they land. A row shows as staged once L2 has it."""
         box, frontier = self.i.payload, self.frontier
         y, c = loops.Loop(m, "landed_y", box.height), loops.Loop(m, "landed_c", box.channels)
-        lands = settled(m, "w_row_ends", settled(m, "l_row_ends", row_arrives))
+        lands = registered(m, "w_row_ends", registered(m, "l_row_ends", row_arrives))
         pending = Signal()
         with m.If(self.i.valid):
             m.d.sync += pending.eq(1)
@@ -132,7 +135,7 @@ class SourceDma(wiring.Component):
         done = Signal(CHANNEL)
         continues = Signal()
         phase = Mux(continues, low_mask(step_log2, 4), -1)
-        offset = wire(m, "offset", row.offset & phase, log2(bus))
+        offset = wire(m, "offset", row.offset & phase, exact_log2(bus))
         more_fit = wire(m, "more_fit", ~offset >> step_log2)
         more = wire(m, "more", row.more - done, CHANNEL)
         ends = wire(m, "ends", more <= more_fit)
@@ -141,7 +144,7 @@ class SourceDma(wiring.Component):
             m.d.sync += [done.eq(Mux(ends, 0, done + more_fit + 1)), continues.eq(~ends)]
 
         l_valid = Signal()
-        l_more = Signal(log2(bus), reset_less=True)
+        l_more = Signal(exact_log2(bus), reset_less=True)
         l_beat = Signal(WriteBeat(self._config), reset_less=True)
         w_beat = Signal.like(l_beat)
         m.d.sync += [l_valid.eq(self.beats.valid), self.l2.valid.eq(l_valid)]
@@ -150,7 +153,7 @@ class SourceDma(wiring.Component):
             m.d.sync += l_beat.data.eq(self.beats.payload.data >> offset.shift_left(3))
             m.d.sync += l_beat.address.eq(row.l2 + (done << wide))
         with m.If(l_valid):
-            last_byte = Mux(wide, Cat(1, l_more), l_more)[: log2(bus)]
+            last_byte = Mux(wide, Cat(1, l_more), l_more)[: exact_log2(bus)]
             m.d.sync += [w_beat.eq(l_beat), w_beat.strobes.eq(Cat(1, low_mask(last_byte, bus)))]
             with m.Switch(Cat(wide, self.source.dram.interleave_log2)):
                 for choice in range(2, 8):

@@ -4,7 +4,7 @@ from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ane_rtl.lib.logic import settled, wire
+from ane_rtl.lib.logic import registered, wire
 
 TURN_CYCLES = 4096
 """Long enough that waiting for open bursts, between turns, costs a few percent (`ours`)."""
@@ -33,7 +33,7 @@ class DmaTurns(wiring.Component):
         waited = Signal(range(TURN_CYCLES + 1))
         is_over = wire(m, "is_over", waited == TURN_CYCLES)
         # A lane with one request in flight needs a cycle, after the answer, to make the next.
-        just_answered = settled(m, "just_answered", self.answered)
+        just_answered = registered(m, "just_answered", self.answered)
         owner_asks = Mux(kernels_turn, self.kernel_asks, self.tile_asks) | just_answered
         other_asks = Mux(kernels_turn, self.tile_asks, self.kernel_asks)
         m.d.comb += [

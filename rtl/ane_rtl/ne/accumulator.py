@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import SUMS
 from ane_rtl.fp import wide
-from ane_rtl.lib.logic import Expr, record, wire
+from ane_rtl.lib.logic import Expr, struct, wire
 
 FRACTION_BITS = 16
 BANK_SUMS = SUMS // 2
@@ -90,5 +90,5 @@ def begin_readout(m: Module, name: str, total: Expr) -> tuple[Expr, Expr]:
     sign = total.value[-1]
     size = Mux(total.overflowed, 1, Mux(sign, -total.value, total.value))
     exponent = Mux(total.overflowed, wide.BIAS + 16, wide.BIAS - FRACTION_BITS)
-    rest = record(m, f"{name}_rest", _Scale, sign=sign, exponent=exponent)
+    rest = struct(m, f"{name}_rest", _Scale, sign=sign, exponent=exponent)
     return wire(m, f"{name}_size", size, 32), rest

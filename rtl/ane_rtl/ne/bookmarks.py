@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch import table
 from ane_arch.config import LOGICAL_CORES, Config
 from ane_arch.sizes import LINE
-from ane_rtl.lib.logic import assign, settled, wire
+from ane_rtl.lib.logic import assign, registered, wire
 from ane_rtl.memory import kmem
 from ane_rtl.memory.kmem import POSITION
 from ane_rtl.ne.steps import Seek, Step
@@ -83,6 +83,6 @@ class Bookmarks(wiring.Component):
             m.d.sync += rereads.eq(~step.last_unit)
         too_far = self.position - round_start > self._config.kmem_bytes - kmem.HEADROOM
         m.d.comb += port.keep.eq(
-            settled(m, "keep", Mux(rereads & ~too_far, round_start, self.position))
+            registered(m, "keep", Mux(rereads & ~too_far, round_start, self.position))
         )
         return m

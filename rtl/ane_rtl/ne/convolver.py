@@ -3,10 +3,11 @@
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_rtl.layouts import Tile
-from ane_rtl.lib.logic import Expr, any_of, assign, log2, wire
+from ane_rtl.lib.logic import Expr, assign, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.memory.fetcher import Fetch, Fetched
@@ -18,7 +19,7 @@ from ane_rtl.ne.steps import FillTag, Kind, Step, Tap, Unit, bank_mask, uses_win
 from ane_rtl.ne.table_loader import TableWord
 from ane_rtl.ne.window import Window
 from ane_rtl.plan import Geometry, KernelPlan, WeightPlan
-from ane_rtl.streams import Fifo, Sink, Source, forward, moved
+from ane_rtl.streams import Fifo, Sink, Source, fires, forward
 
 Events = data.StructLayout(
     {
@@ -95,17 +96,17 @@ class Convolver(wiring.Component):
         finished = Signal(config.cores)
         done = wire(m, "done", finished | Cat(core.decoder.done for core in cores))
         with pipeline(m, steps.o.ready, valid=steps.o.valid, step=steps.o.payload) as p:
-            p.next("n")
+            p.stage("n")
             n_step = p.step
-            p.next("d")
+            p.stage("d")
             d_valid, d_step, decoding = p.valid, p.step, p.occupied
         m.d.comb += steps.o.ready.eq(~d_valid | (advance & done.all()))
         with m.If(d_valid & advance):
             m.d.sync += finished.eq(Mux(done.all(), 0, done))
         with pipeline(m, advance, valid=d_valid, step=d_step, ends=done.all()) as p:
-            p.next("p")
+            p.stage("p")
             p_step = p.step
-            p.next("w")
+            p.stage("w")
             w_valid, w_step, w_ends, occupied = p.valid, p.step, p.ends, [*decoding, *p.occupied]
 
         half = len(window.o.payload) // 2
@@ -143,9 +144,9 @@ class Convolver(wiring.Component):
             *assign(self.table.payload, index=cores[0].w_value.slot, raw=cores[0].w_value.raw),
             self.reading.eq(schedule.busy | taps.o.valid),
             self.busy.eq(
-                any_of([self.reading, steps.o.valid, *occupied, units.o.valid, drain.busy])
+                Cat(self.reading, steps.o.valid, *occupied, units.o.valid, drain.busy).any()
             ),
-            self.fetching.eq(any_of(core.kmem.busy for core in cores)),
+            self.fetching.eq(Cat(core.kmem.busy for core in cores).any()),
         ]
         self._count(m, cores, advance & w_valid, w_step)
         m.d.sync += self.events.stall_window.eq(lacks_window & ~lacks_bank)
@@ -168,7 +169,7 @@ class Convolver(wiring.Component):
             kmem.peek.eq(peek.enable),
             kmem.peek_address.eq(peek.address),
         ]
-        with m.If(peek.core[: log2(self._config.cores)] == n):
+        with m.If(peek.core[: exact_log2(self._config.cores)] == n):
             m.d.comb += peek.data.eq(kmem.reads.near)
 
     def _hand_over(
@@ -184,7 +185,7 @@ class Convolver(wiring.Component):
         emptied = Mux(drain.done, bank_mask(drain.done_banks), 0)
         m.d.sync += [
             settling.eq(settling << 1 | finishes),
-            finished_units.eq(finished_units + settling[-1] - moved(drain.units)),
+            finished_units.eq(finished_units + settling[-1] - fires(drain.units)),
             full.eq(full & ~emptied | filled),
         ]
         m.d.comb += [
@@ -205,7 +206,9 @@ class Convolver(wiring.Component):
             weights.eq(Mux(issuing, issued, 0)),
             pixels.eq(w_step.pixels),
             self.events.macs.eq(weights * pixels),
-            self.events.stall_weights.eq(issuing & wants_values & ~any_of(v.valid for v in values)),
-            self.events.kernel_short.eq(any_of(core.decoder.ends_early for core in cores)),
-            self.events.bus_error.eq(any_of(core.decoder.bus_error for core in cores)),
+            self.events.stall_weights.eq(
+                issuing & wants_values & ~Cat(v.valid for v in values).any()
+            ),
+            self.events.kernel_short.eq(Cat(core.decoder.ends_early for core in cores).any()),
+            self.events.bus_error.eq(Cat(core.decoder.bus_error for core in cores).any()),
         ]

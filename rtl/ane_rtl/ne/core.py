@@ -11,7 +11,7 @@ from ane_arch.config import SUMS, Config
 from ane_arch.modes import ONE, Format
 from ane_rtl.fp import wide
 from ane_rtl.lib.lane_array import LaneArray, pitch
-from ane_rtl.lib.logic import Expr, assign, low_mask, record, wire
+from ane_rtl.lib.logic import Expr, assign, low_mask, struct, wire
 from ane_rtl.memory.kmem import KernelMemory
 from ane_rtl.ne import mac_lane
 from ane_rtl.ne.accumulator import Sum, SumAddress
@@ -138,7 +138,7 @@ class Core(wiring.Component):
         for n, raw in enumerate((p_value.raw, p_value.raw2)):
             chosen = wire(m, f"p_raw{n}", Mux(is_fixed, fixed, raw))
             operand = wide.unpack(m, f"p_operand{n}", chosen, element)
-            factor = record(m, f"p_weight{n}", Factor, operand=operand)
+            factor = struct(m, f"p_weight{n}", Factor, operand=operand)
             with m.If(is_tap & weights.integer):
                 # Puts the product at the accumulator's last bit.
                 m.d.comb += factor.operand.exponent.eq(mac_lane.UNSHIFTED - wide.INTEGER_EXPONENT)

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch import table
 from ane_arch.config import LOGICAL_CORES, Config
 from ane_arch.kernel import COUNT_BYTES
-from ane_rtl.lib.logic import Expr, assign, choose, low_mask, record, settled, wire
+from ane_rtl.lib.logic import Expr, assign, low_mask, registered, struct, wire
 from ane_rtl.memory import kmem
 from ane_rtl.memory.kmem import POSITION
 from ane_rtl.ne.bookmarks import Bookmarks
@@ -84,7 +84,7 @@ class Decoder(wiring.Component):
         acts = wire(m, "acts", self.go & work.involved & ~is_dead)
 
         two = wire(m, "two", work.dual & (work.left > 1))
-        dense = record(
+        dense = struct(
             m,
             "dense",
             _Move,
@@ -93,13 +93,14 @@ class Decoder(wiring.Component):
             finishes=~work.has_slots | (work.left <= 1 + work.dual),
             bits=Mux(step.kind == Kind.COUNT, _OPENING_BYTES * 8, work.bits << two),
         )
-        move = choose(m, "move", work.sparse, self._sparse_move(m, work, position, commits), dense)
+        sparse = self._sparse_move(m, work, position, commits)
+        move = wire(m, "move", Mux(work.sparse, sparse, dense), sparse.shape())
 
         # A move is known too late to be checked in its own cycle. So near the end of what KMem
         # has, where the step's longest move would not fit, each takes a cycle more.
         apart = wire(m, "apart", Mux(step.paired, work.slots, 0))
-        move_end = settled(m, "move_end", Cat(position[:3], apart) + move.bits)
-        measured = settled(m, "measured", ~commits & ~self.take)
+        move_end = registered(m, "move_end", Cat(position[:3], apart) + move.bits)
+        measured = registered(m, "measured", ~commits & ~self.take)
         fits = move_end <= port.room.shift_left(3)
         satisfied = wire(m, "satisfied", (reach <= port.room) | (measured & fits))
         is_seek = wire(m, "is_seek", step.kind == Kind.SEEK)
@@ -149,7 +150,7 @@ class Decoder(wiring.Component):
         with m.If(self.take):
             m.d.sync += channels.eq(coming)
         slots = wire(m, "next_slots", channels << weights.phases_log2, 6)
-        work = record(m, "next_work", _Work, has_slots=1, slots=slots, left=slots)
+        work = struct(m, "next_work", _Work, has_slots=1, slots=slots, left=slots)
         addressed = ~step.one_core | (step.core == self._core)
         m.d.comb += assign(work, involved=channels.any() & addressed, dual=step.banks.dual)
         with m.Switch(step.kind):
@@ -210,7 +211,7 @@ class Decoder(wiring.Component):
         with m.Elif(commits & work.sparse):
             m.d.sync += [mask.eq(mask >> used), mask_left.eq(mask_left - used)]
         fields = {"emits": visible.any(), "offset": zeros, "slots": used, "bits": bits}
-        return record(m, "sparse", _Move, **fields, finishes=~more & step_first)
+        return struct(m, "sparse", _Move, **fields, finishes=~more & step_first)
 
     def _end_round(self, m: Module, position: Expr, commits: Expr) -> Expr:
         """A sparse round ends where its count says. Gives whether its weights ran past that."""
@@ -218,7 +219,7 @@ class Decoder(wiring.Component):
         counted_from = Signal(POSITION)
         with m.If(commits & (self.step.kind == Kind.COUNT)):
             m.d.sync += [count.eq(self.kmem.near), counted_from.eq(position[3:] + COUNT_BYTES)]
-        promised = settled(m, "promised", counted_from + count, POSITION)
+        promised = registered(m, "promised", counted_from + count, POSITION)
         finishes = wire(m, "finishes", commits & (self.step.kind == Kind.FINISH))
         m.d.comb += [
             self.bookmarks.round_ends.eq(finishes),

@@ -1,14 +1,15 @@
 """Reads finished sums out of the cores, a run at a time."""
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_rtl.layouts import Place
 from ane_rtl.lib import loops
 from ane_rtl.lib.lane_array import pitch
-from ane_rtl.lib.logic import any_of, assign, log2, low_mask, record, wire
+from ane_rtl.lib.logic import assign, low_mask, struct, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.ne.accumulator import Sum
 from ane_rtl.ne.core import Readout
@@ -69,9 +70,9 @@ class Drain(wiring.Component):
                     m.d.comb += self.units.ready.eq(1)
 
         slot = wire(m, "slot", within_core.index << phases_log2 | phases.index, 5)
-        lane_bits, run_bits = log2(config.lanes), log2(config.vector_width)
+        lane_bits, run_bits = exact_log2(config.lanes), exact_log2(config.vector_width)
         lane = wire(m, "lane", (rows.index << unit.patch.width_log2) + columns.index, lane_bits)
-        readout = record(
+        readout = struct(
             m,
             "readout",
             Readout,
@@ -79,7 +80,7 @@ class Drain(wiring.Component):
             upper=Mux(unit.banks.dual, slot[0], lane[-1]),
             select=lane[run_bits:-1],
         )
-        place = record(
+        place = struct(
             m,
             "place",
             Place,
@@ -97,17 +98,17 @@ class Drain(wiring.Component):
         with pipeline(
             m, advance, valid=self.units.valid, place=place, banks=unit.banks, last=self.units.ready
         ) as p:
-            p.next("a", core=core, readout=readout, offset=lane & config.vector_width - 1)
+            p.stage("a", core=core, readout=readout, offset=lane & config.vector_width - 1)
             m.d.comb += [self.read.eq((p.valid & advance) << p.core), self.readout.eq(p.readout)]
             m.d.comb += [self.draining.eq(p.valid), self.done.eq(p.valid & p.last & advance)]
             m.d.comb += self.done_banks.eq(p.banks)
-            p.next("r", upper=p.readout.upper)
+            p.stage("r", upper=p.readout.upper)
             with m.Switch(p.core):
                 for n in range(config.cores):
                     with m.Case(n):
                         m.d.comb += sums.eq(Mux(p.upper, self.sums[n][1], self.sums[n][0]))
                         m.d.comb += scale.eq(self.scales[n])
-            p.next("s", data=sums >> p.offset.shift_left(log2(pitch(Sum))), scale=scale)
+            p.stage("s", data=sums >> p.offset.shift_left(exact_log2(pitch(Sum))), scale=scale)
             m.d.comb += assign(run, data=p.data, scale=p.scale, place=p.place)
-            m.d.comb += [self.o.valid.eq(p.valid), self.busy.eq(any_of(p.occupied))]
+            m.d.comb += [self.o.valid.eq(p.valid), self.busy.eq(Cat(p.occupied).any())]
         return m

@@ -10,7 +10,7 @@ from ane_arch.table import SEGMENTS, Negative, TableMode
 from ane_rtl.fp import stages as floats
 from ane_rtl.fp import wide
 from ane_rtl.fp.wide import BIAS, Wide
-from ane_rtl.lib.logic import Expr, choose, low_mask, one_of, record, wire
+from ane_rtl.lib.logic import Expr, low_mask, struct, wire
 from ane_rtl.lib.pipeline import Stages, pipeline
 from ane_rtl.ne.table_loader import Knot, Settings
 
@@ -49,12 +49,12 @@ class Interpolator(wiring.Component):
             self._split(m, p)
             self._fetch(m, p, uses_table)
             climb = floats.multiply(m, p, "climb", p.rise, p.weight)
-            p.next("l", line=floats.add(m, p, "line", p.near, climb))
+            p.stage("l", line=floats.add(m, p, "line", p.near, climb))
 
             is_log = settings.mode == TableMode.LOG2
             power = wire(m, "l_applied", Mux(uses_table, p.power, 0))
             size = wire(m, "l_size", Mux(is_log, abs(power), 0), 8)
-            p.let(whole=wide.normalise(m, "l_whole", power < 0, size, Const(BIAS)))
+            p.define(whole=wide.normalise(m, "l_whole", power < 0, size, Const(BIAS)))
             scaled = wide.scaled(m, "l_scaled", p.line, Mux(is_log, 0, power))
             scaled = floats.round_off(m, p, "e", scaled)
             result = floats.add(m, p, "whole", scaled, wide.rounded(m, "e_rounded", p.whole))
@@ -66,7 +66,8 @@ class Interpolator(wiring.Component):
             flips = p.sides.negative & (rule == Negative.NEGATE)
             sign = Mux(wide.is_zero(y), p.sides.minus_zero, y.sign ^ flips)
             stays = ~p.sides.negative | (rule != Negative.ZERO)
-            p.next("y", y=choose(m, "ruled", stays, wide.with_sign(m, "flipped", y, sign), 0))
+            flipped = wide.with_sign(m, "flipped", y, sign)
+            p.stage("y", y=wire(m, "ruled", Mux(stays, flipped, 0), wide.Wide))
             m.d.comb += self.y.eq(p.y)
             assert p.depth == LATENCY
         return m
@@ -74,7 +75,7 @@ class Interpolator(wiring.Component):
     def _take_apart(self, m: Module, p: Stages, uses_table: Expr) -> None:
         settings, x = self.settings, self.x
         a = wide.with_sign(m, "a", x, x.sign & ~(uses_table & settings.absolute))
-        sides = record(
+        sides = struct(
             m,
             "sides",
             _Sides,
@@ -84,9 +85,9 @@ class Interpolator(wiring.Component):
             high=uses_table & ~wide.less(a, settings.high_limit),
         )
         binade = Mux(wide.is_zero(a), -1, a.exponent - BIAS)[:9].as_signed()
-        p.next("t", a=a, sides=sides, binade=binade, places=_clamp(BIAS + 10 - a.exponent, 11, 4))
+        p.stage("t", a=a, sides=sides, binade=binade, places=_clamp(BIAS + 10 - a.exponent, 11, 4))
         digits = wire(m, "t_digits", wide.significand(p.a))
-        p.next("p", part=digits & low_mask(p.places, 11), integer=(digits >> p.places)[:8])
+        p.stage("p", part=digits & low_mask(p.places, 11), integer=(digits >> p.places)[:8])
 
     def _reduce(self, m: Module, p: Stages) -> None:
         """The distance from the table's origin is `digits` * 2 ** -`point` knots."""
@@ -112,8 +113,8 @@ class Interpolator(wiring.Component):
                 size = Mux(binade > 7, 255, p.integer)
                 m.d.comb += [digits.eq(part), descends.eq(a.sign & part.any())]
                 m.d.comb += power.eq(Mux(a.sign, -size - part.any(), size))
-        point_after = point - Mux(one_of(mode, _PARTS), 0, self.settings.resolution)
-        p.next(
+        point_after = point - Mux(mode.matches(*_PARTS), 0, self.settings.resolution)
+        p.stage(
             "r", digits=digits, point=point_after[:11].as_signed(), power=power, descends=descends
         )
 
@@ -121,17 +122,17 @@ class Interpolator(wiring.Component):
         """Into whole knots and the rest, and see whether that is beyond the table's end."""
         mode = self.settings.mode
         knot_for_one = Const(1) << _clamp(self.settings.resolution, 5, 3)
-        origin = Mux(one_of(mode, _LINEAR), mode.shift_left(4), Mux(p.descends, knot_for_one, 0))
+        origin = Mux(mode.matches(*_LINEAR), mode.shift_left(4), Mux(p.descends, knot_for_one, 0))
         places = wire(m, "r_places", _clamp(p.point + 6, 17, 5))
         knots, rest = p.digits.shift_left(6) >> places, p.digits & low_mask(places, 17)[6:]
-        p.next("k", origin=origin[:6], knots=knots, rest=rest)
+        p.stage("k", origin=origin[:6], knots=knots, rest=rest)
 
         room = wire(m, "k_room", Mux(p.descends, p.origin, SEGMENTS - p.origin), 6)
         beyond = wire(m, "k_beyond", Cat(p.rest.any(), p.knots) > room.shift_left(1))
         inside = Mux(p.descends, p.origin - p.knots, p.origin + p.knots)
         index = Mux(beyond, Mux(p.descends, 0, SEGMENTS), inside)[:6]
-        p.next("i", index=index, beyond=beyond, rest=Mux(beyond, 0, p.rest))
-        p.next("n", fraction=wide.normalise(m, "i_fraction", 0, p.rest, BIAS - p.point))
+        p.stage("i", index=index, beyond=beyond, rest=Mux(beyond, 0, p.rest))
+        p.stage("n", fraction=wide.normalise(m, "i_fraction", 0, p.rest, BIAS - p.point))
 
     def _fetch(self, m: Module, p: Stages, uses_table: Expr) -> None:
         settings, knot = self.settings, self.knot
@@ -151,11 +152,11 @@ class Interpolator(wiring.Component):
         m.d.comb += weight.eq(wide.rounded(m, "n_rounded", p.fraction))
         with m.If(~uses_table):
             m.d.comb += near.eq(p.a)
-        with m.Elif(one_of(settings.mode, _PARTS)):
+        with m.Elif(settings.mode.matches(*_PARTS)):
             is_integer = settings.mode == TableMode.INTEGER
             m.d.comb += [near.eq(Mux(is_integer, p.a, 0)), rise.eq(wide.ONE)]
             m.d.comb += rise.sign.eq(p.a.sign ^ is_integer)
-        with m.Elif(one_of(settings.mode, _LINEAR) & p.beyond):
+        with m.Elif(settings.mode.matches(*_LINEAR) & p.beyond):
             m.d.comb += [
                 near.eq(Mux(p.descends, settings.low_intercept, settings.high_intercept)),
                 rise.eq(Mux(p.descends, settings.low_slope, settings.high_slope)),
@@ -164,7 +165,7 @@ class Interpolator(wiring.Component):
         with m.Else():
             m.d.comb += [near.eq(stored["value"]), rise.eq(stored["rise"])]
             m.d.comb += rise.sign.eq(stored["rise"].sign ^ p.descends)
-        p.next("o", near=near, rise=rise, weight=weight)
+        p.stage("o", near=near, rise=rise, weight=weight)
 
 
 def _clamp(value: Expr, most: int, bits: int) -> Expr:

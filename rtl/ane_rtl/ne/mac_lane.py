@@ -42,7 +42,7 @@ class MacLane(Lane):
         a, w = self.i.operand, self.shared.weight.operand
         with pipeline(m, update=self.shared.update) as p:
             shift = wire(m, "shift", a.exponent + (w.exponent - UNSHIFTED), _Shift)
-            p.next(
+            p.stage(
                 "s",
                 a=a.significand << shift.bits,
                 w=w.significand,
@@ -50,7 +50,7 @@ class MacLane(Lane):
                 sign=a.sign ^ w.sign,
                 extra=self.i.extra * self.shared.weight.extra,
             )
-            p.next(
+            p.stage(
                 "m",
                 product=p.a * p.w,
                 back=(-p.shift.bytes)[:2],
@@ -68,7 +68,7 @@ class MacLane(Lane):
             negates = wire(m, "m_negates", p.sign & ~size[-1])
             term = wire(m, "m_term", Mux(negates, ~size, size), signed(32))
             m.d.comb += accumulator.update.eq(p.update)
-            p.next(
+            p.stage(
                 "t",
                 term=(term + p.extra)[:32] if self._int8_macs else term,
                 carry=rounds_up ^ negates,

@@ -8,9 +8,9 @@ from ane_arch.config import Config
 from ane_arch.modes import ONE, NeOp
 from ane_rtl.fp import stages as floats
 from ane_rtl.fp import wide
-from ane_rtl.layouts import Place, Run
+from ane_rtl.layouts import Run
 from ane_rtl.lib.lane_array import Lane, LaneArray, pitch, spread
-from ane_rtl.lib.logic import Expr, assign, choose, low_mask, wire
+from ane_rtl.lib.logic import Expr, assign, low_mask, wire
 from ane_rtl.lib.pipeline import Stages, pipeline
 from ane_rtl.ne import interpolator
 from ane_rtl.ne.accumulator import Sum, begin_readout
@@ -18,7 +18,7 @@ from ane_rtl.ne.drain import SumRun
 from ane_rtl.ne.interpolator import Interpolator
 from ane_rtl.ne.table_loader import Knot, Settings, TableLoader, TableWord
 from ane_rtl.plan import PostPlan
-from ane_rtl.streams import Sink, Source, forward, moved
+from ane_rtl.streams import Sink, Source, fires, forward
 from ane_rtl.vector_unit import VectorUnit
 
 _Term = data.StructLayout({"valid": 1, "first": 1, "low": 5, "high": 5})
@@ -30,8 +30,7 @@ _LATENCY = 15 + interpolator.LATENCY
 
 def TermRun(config: Config) -> data.StructLayout:
     """One tap of a run that skips the lanes. Elements outside `low` to `high` - 1 are padding."""
-    ends = {"low": 5, "high": 5, "first": 1, "last": 1}
-    return data.StructLayout({"data": 16 * config.vector_width, "place": Place, **ends})
+    return data.StructLayout({"run": Run(config), "low": 5, "high": 5, "first": 1, "last": 1})
 
 
 class PostLane(Lane):
@@ -48,15 +47,15 @@ class PostLane(Lane):
         common = floats.constant(m, "post_scale", plan.post_scale, -plan.post_shift)
         with pipeline(m, term=shared.term, channel_scale=shared.channel_scale) as p:
             self._load(m, p)
-            p.let(channel=wide.unpack_half(m, "channel", p.channel_scale))
+            p.define(channel=wide.unpack_half(m, "channel", p.channel_scale))
             self._fold(m, p)
             biased = floats.add(m, p, "bias", p.folded, bias)
             as_it_is = plan.from_lanes | (plan.ne_op == NeOp.BYPASS)
-            p.let(y=choose(m, "chosen", as_it_is, p.folded, biased))
+            p.define(y=wire(m, "chosen", Mux(as_it_is, p.folded, biased), p.folded.shape()))
             own = wide.widen(m, "channel_parts", p.channel)
-            p.next("c", own=floats.round_off(m, p, "channel", own))
-            p.next("f", factor=floats.multiply(m, p, "scales", p.own, common))
-            p.next("s", scaled=floats.multiply(m, p, "scale", p.y, p.factor))
+            p.stage("c", own=floats.round_off(m, p, "channel", own))
+            p.stage("f", factor=floats.multiply(m, p, "scales", p.own, common))
+            p.stage("s", scaled=floats.multiply(m, p, "scale", p.y, p.factor))
             m.d.comb += [
                 activation.activation.eq(plan.activation),
                 activation.settings.eq(shared.settings),
@@ -76,15 +75,20 @@ class PostLane(Lane):
         operand = wide.unpack(m, "operand", self.i.value[:16], plan.src1_format)
         inside = (self.index >= term.low) & (self.index < term.high)
         rectified = wide.rectified(m, "rectified", operand, plan.src1_relu)
-        element = choose(m, "element", inside, rectified, Mux(plan.pads_lowest, wide.LOWEST, 0))
+        element = wire(
+            m,
+            "element",
+            Mux(inside, rectified, Mux(plan.pads_lowest, wide.LOWEST, 0)),
+            rectified.shape(),
+        )
         exponent = element.exponent + (wide.BIAS - wide.INTEGER_EXPONENT)
-        p.next(
+        p.stage(
             "u",
             size=Mux(plan.from_lanes, size, element.significand),
             sign=Mux(plan.from_lanes, rest.sign, element.sign),
             exponent=Mux(plan.from_lanes, rest.exponent, exponent)[:8],
         )
-        p.next(
+        p.stage(
             "x", x=floats.round_off(m, p, "n", wide.normalise(m, "u_x", p.sign, p.size, p.exponent))
         )
 
@@ -92,12 +96,12 @@ class PostLane(Lane):
         """A product takes two cycles a term: one to multiply, and one to round."""
         folded = Signal(wide.Wide, reset_less=True)
         multiplies = wire(m, "multiplies", self.shared.plan.ne_op == NeOp.PRODUCT)
-        p.next("p", product=wide.product(m, "x_product", folded, p.x))
+        p.stage("p", product=wide.product(m, "x_product", folded, p.x))
         larger = Mux(wide.less(folded, p.x), p.x, folded)
         combined = Mux(multiplies, wide.rounded(m, "p_rounded", p.product), larger)
         m.d.sync += folded.eq(Mux(p.term.valid, Mux(p.term.first, p.x, combined), folded))
-        p.next("d")
-        p.let(folded=folded)
+        p.stage("d")
+        p.define(folded=folded)
 
 
 class PostProcessor(wiring.Component):
@@ -149,18 +153,18 @@ class PostProcessor(wiring.Component):
             m.d.comb += [lanes.i.eq(sums.data), shared.term.first.eq(1)]
             m.d.comb += assign(unit.i.payload, place=sums.place, emits=1)
         with m.Else():
-            elements = [terms.data.word_select(n, 16) for n in range(width)]
+            elements = [terms.run.data.word_select(n, 16) for n in range(width)]
             m.d.comb += [
                 lanes.i.eq(spread(elements, pitch(Sum))),
                 shared.term.first.eq(terms.first),
             ]
-            m.d.comb += assign(unit.i.payload, place=terms.place, emits=terms.last)
+            m.d.comb += assign(unit.i.payload, place=terms.run.place, emits=terms.last)
         m.d.comb += shared.channel_scale.eq(Mux(self.channel_scale, sums.scale, Const(ONE)))
 
         flags = Cat(_sum(sums.data, n).overflowed for n in range(width))
         overflowed = Signal(width)
         m.d.sync += overflowed.eq(
-            Mux(moved(self.sums), flags & low_mask(sums.place.count, width), 0)
+            Mux(fires(self.sums), flags & low_mask(sums.place.count, width), 0)
         )
         m.d.comb += self.saturations.eq(sum(overflowed))
         return m

@@ -3,11 +3,12 @@
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from ane_arch.config import LOGICAL_CORES, Config
 from ane_rtl.layouts import CHANNEL, Tile
 from ane_rtl.lib import loops
-from ane_rtl.lib.logic import Expr, assign, log2, minimum, settled, wire
+from ane_rtl.lib.logic import Expr, assign, minimum, registered, wire
 from ane_rtl.ne.accumulator import BANK_SUMS
 from ane_rtl.ne.steps import Banks, Kind, Patch, Seek, Share, Step, Tap, Unit
 from ane_rtl.ne.taps import TapCounter, input_position
@@ -52,7 +53,7 @@ class Schedule(wiring.Component):
         patch, rows, columns = Signal(Patch, name="patch"), ys.size(), xs.size()
         y = Signal.like(tile.y)
         x = Signal.like(tile.x)
-        pixels = settled(m, "pixels", patch.rows * patch.columns, len(step.pixels))
+        pixels = registered(m, "pixels", patch.rows * patch.columns, len(step.pixels))
         first_unit, last_unit = ys.first & xs.first, loops.all_last(ys, xs)
 
         channel = Signal(CHANNEL)
@@ -65,7 +66,7 @@ class Schedule(wiring.Component):
         first_round = Signal()
         palette_loaded = Signal()
         remaining = Signal(CHANNEL)
-        one_turn = weights.cores_log2 <= log2(config.cores)
+        one_turn = weights.cores_log2 <= exact_log2(config.cores)
 
         # With unicast, each tap is repeated for every channel of the turn, on its own input.
         unicast = self.geometry.own_channels
@@ -112,7 +113,7 @@ class Schedule(wiring.Component):
                     with m.If(weights.has_table):
                         m.next = "find_table"
                 with m.Elif(self.tiles.valid):
-                    wider = Cat(tile.width > 1 << n for n in range(log2(config.lanes)))
+                    wider = Cat(tile.width > 1 << n for n in range(exact_log2(config.lanes)))
                     m.d.sync += [width_log2.eq(sum(wider)), first_round.eq(1)]
                     m.d.sync += [
                         channel.eq(0),

@@ -1,6 +1,6 @@
 """Takes a table record from the kernel stream, and prepares it for the interpolators."""
 
-from amaranth import Module, Mux, Signal, signed
+from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -9,7 +9,7 @@ from ane_arch.table import Control, TableMode
 from ane_rtl.fp import stages as floats
 from ane_rtl.fp import wide
 from ane_rtl.fp.wide import Wide
-from ane_rtl.lib.logic import any_of, assign, maximum, minimum, one_of, wire
+from ane_rtl.lib.logic import assign, maximum, minimum, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.streams import Sink
 
@@ -61,8 +61,8 @@ class TableLoader(wiring.Component):
         awaited = Signal()
         arrives = wire(m, "arrives", self.i.valid & word.present)
         with pipeline(m, self.loading, valid=arrives, index=word.index, raw=word.raw) as p:
-            p.next("h", operand=wide.unpack_half(m, "operand", word.raw))
-            p.next("v", knot=floats.round_off(m, p, "u", wide.widen(m, "h_parts", p.operand)))
+            p.stage("h", operand=wide.unpack_half(m, "operand", word.raw))
+            p.stage("v", knot=floats.round_off(m, p, "u", wide.widen(m, "h_parts", p.operand)))
             with m.If(p.valid):
                 m.d.sync += previous.eq(p.knot)
                 with m.Switch(p.index):
@@ -76,15 +76,15 @@ class TableLoader(wiring.Component):
                         for name, field in Control.fields.items():
                             m.d.sync += settings[name].eq(p.raw[field.low : field.high + 1])
                         mode = p.raw.bit_select(Control.mode.low, Control.mode.width)
-                        m.d.comb += self.unknown_mode.eq(~one_of(mode, TableMode))
+                        m.d.comb += self.unknown_mode.eq(~mode.matches(*TableMode))
             negated = wide.with_sign(m, "v_negated", previous, ~previous.sign)
-            p.next("k", rise=floats.add(m, p, "rise", p.knot, negated))
+            p.stage("k", rise=floats.add(m, p, "rise", p.knot, negated))
             is_knot = (p.index >= table.KNOTS.start) & (p.index < table.KNOTS.stop)
             m.d.comb += assign(self.knot, value=p.knot, rise=p.rise)
             m.d.comb += assign(
                 self.knot, valid=p.valid & is_knot, index=p.index - table.KNOTS.start
             )
             occupied = p.occupied
-        m.d.sync += self.loading.eq(any_of([self.start, awaited, *occupied]))
+        m.d.sync += self.loading.eq(Cat(self.start, awaited, *occupied).any())
         m.d.sync += awaited.eq(Mux(self.i.valid & word.last, 0, awaited | self.start))
         return m

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from ane_rtl.layouts import CHANNEL
 from ane_rtl.lib import loops
-from ane_rtl.lib.logic import Expr, settled
+from ane_rtl.lib.logic import Expr, registered
 from ane_rtl.plan import Geometry
 
 
@@ -32,7 +32,7 @@ class TapCounter(wiring.Component):
         m, geometry = Module(), self.geometry
 
         def along(name: str, axis: Expr, offset: Expr) -> tuple[loops.Loop, loops.Loop]:
-            size = settled(m, f"size_{name}", Mux(geometry.padded_taps, axis.padded, axis.size))
+            size = registered(m, f"size_{name}", Mux(geometry.padded_taps, axis.padded, axis.size))
             phase = loops.Loop(m, f"phase_{name}", Mux(axis.strided & (size > 1), 2, 1))
             within = loops.Loop(m, f"within_{name}", (size - phase.index)[:6], 1 + axis.strided)
             m.d.comb += offset.eq(phase.index + within.index)

@@ -8,12 +8,12 @@ from ane_arch.config import Config
 from ane_rtl.fp import wide
 from ane_rtl.lib import loops
 from ane_rtl.lib.lane_array import Lane, LaneArray, pitch
-from ane_rtl.lib.logic import assign, maximum, record, wire
+from ane_rtl.lib.logic import assign, maximum, struct, wire
 from ane_rtl.memory.fetcher import LANE, Fetch, Fetched, fetch_limit
 from ane_rtl.ne.mac_lane import Factor
 from ane_rtl.ne.steps import FillTag, Tap
 from ane_rtl.plan import Geometry
-from ane_rtl.streams import Sink, Source, moved
+from ane_rtl.streams import Sink, Source, fires
 
 Control = data.StructLayout(
     {"low": LANE, "high": LANE, "tag": FillTag, "format": 2, "relu": 1, "shows_ones": 1}
@@ -74,7 +74,7 @@ class Window(wiring.Component):
         m.d.comb += [
             cells.capture.eq(complete & (~self.o.valid | self.o.ready)),
             self.fetched.ready.eq(~complete | cells.capture),
-            cells.step.eq(moved(self.fetched)),
+            cells.step.eq(fires(self.fetched)),
             cells.i.eq(answer.data),
             *assign(cells.shared, low=answer.low, high=answer.high, tag=answer.tag),
             *assign(cells.shared, format=self.format, relu=self.relu, shows_ones=is_ones),
@@ -93,7 +93,7 @@ class Window(wiring.Component):
         rows = loops.Loop(m, "row", maximum(tap.patch.rows, Const(1)))
         columns = loops.Loop(m, "column", tap.patch.columns, limit)
         last = loops.all_last(rows, columns)
-        tag = record(m, "tag", FillTag, ones=tap.tag.ones, extra=tap.tag.extra)
+        tag = struct(m, "tag", FillTag, ones=tap.tag.ones, extra=tap.tag.extra)
         m.d.comb += [
             tag.first.eq(tap.tag.first & rows.first & columns.first),
             tag.last.eq(tap.tag.last & last),
@@ -109,6 +109,6 @@ class Window(wiring.Component):
                 tag=tag,
             ),
         ]
-        with m.If(moved(self.fetches)):
+        with m.If(fires(self.fetches)):
             loops.advance(m, rows, columns)
             m.d.comb += self.taps.ready.eq(last)

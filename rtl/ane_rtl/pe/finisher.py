@@ -9,7 +9,7 @@ from ane_arch.modes import Finish
 from ane_rtl.fp import stages as floats
 from ane_rtl.fp import wide
 from ane_rtl.layouts import Run
-from ane_rtl.lib.logic import assign, choose, settled, wire
+from ane_rtl.lib.logic import assign, registered, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.pe.reducer import GRID_BITS, Total
 from ane_rtl.plan import PlanarPlan
@@ -45,28 +45,31 @@ class Finisher(wiring.Component):
         epsilon = floats.constant(m, "epsilon", plan.epsilon)
         with pipeline(m) as p:
             factor = Mux(scale.exponent.any(), Cat(scale.fraction, 1), 0)
-            p.next("m", product=size[-_KEPT_BITS:] * factor)
+            p.stage("m", product=size[-_KEPT_BITS:] * factor)
             carries = p.product[-1]
             bits = wire(m, "m_bits", Mux(carries, p.product[-12:], p.product[-13:-1]))
             scaled = wide.unrounded(m, "m_scaled", sign ^ scale.sign, bits, exponent + carries)
-            p.next("r", r=floats.add(m, p, "sum", floats.round_off(m, p, "s", scaled), epsilon))
+            p.stage("r", r=floats.add(m, p, "sum", floats.round_off(m, p, "s", scaled), epsilon))
             r, until_scaled = p.r, p.depth
 
         # The largest `answer` with answer * divisor <= 2^22, or answer^2 * divisor <= 2^34.
         is_root = wire(m, "is_root", plan.finish == Finish.RSQRT)
-        binade = settled(m, "binade", r.exponent - wide.BIAS)
+        binade = registered(m, "binade", r.exponent - wide.BIAS)
         answer = Signal(13)
         digit = Signal(13)
-        divisor = settled(m, "divisor", wide.significand(r) << (is_root & r.exponent[0]))
-        partial = settled(m, "partial", (answer | digit) * divisor)
-        tested = settled(m, "tested", partial * Mux(is_root, answer | digit, Const(1 << 12)))
+        divisor = registered(m, "divisor", wide.significand(r) << (is_root & r.exponent[0]))
+        partial = registered(m, "partial", (answer | digit) * divisor)
+        tested = registered(m, "tested", partial * Mux(is_root, answer | digit, Const(1 << 12)))
         with pipeline(m) as p:
             power = Mux(is_root, binade.shift_right(1), binade)
             inverse = wide.normalise(m, "inverse", r.sign, answer, wide.BIAS - 12 - power)
             inverse = floats.round_off(m, p, "i", inverse, signed_zero=False)
             inverse = Mux(wide.is_zero(r), _LARGEST, Mux(is_root & r.sign, 0, inverse))
-            p.next("f", result=choose(m, "i_chosen", plan.finish == Finish.NONE, r, inverse))
-            p.next("o", bits=floats.store(m, p, "store", p.result, plan.result_format))
+            p.stage(
+                "f",
+                result=wire(m, "i_chosen", Mux(plan.finish == Finish.NONE, r, inverse), r.shape()),
+            )
+            p.stage("o", bits=floats.store(m, p, "store", p.result, plan.result_format))
             m.d.comb += self.o.payload.data.eq(p.bits)
             until_stored = p.depth
         m.d.comb += assign(self.o.payload.place, group=group, channel=channel, count=1)

@@ -9,14 +9,14 @@ from ane_arch.config import Config
 from ane_rtl.fp.wide import Wide
 from ane_rtl.layouts import Run
 from ane_rtl.lib.lane_array import LaneArray, pitch
-from ane_rtl.lib.logic import any_of, assign, one_of, wire
+from ane_rtl.lib.logic import assign, wire
 from ane_rtl.memory.fetcher import Fetch, Fetched
 from ane_rtl.pe import planar_lane
 from ane_rtl.pe.finisher import Finisher
 from ane_rtl.pe.planar_lane import PlanarLane
 from ane_rtl.pe.reducer import Reducer
 from ane_rtl.plan import PlanarPlan
-from ane_rtl.streams import Fifo, Sink, Source, forward, moved
+from ane_rtl.streams import Fifo, Sink, Source, fires, forward
 from ane_rtl.vector_unit import VectorUnit
 
 OFFSET_TAG = 1
@@ -53,7 +53,7 @@ class PlanarEngine(wiring.Component):
         m.submodules.unit = unit = VectorUnit(lanes, planar_lane.LATENCY)
         m.submodules.reducer = reducer = Reducer(config)
         m.submodules.finisher = finisher = Finisher(config)
-        has_second = wire(m, "has_second", one_of(plan.task_type, modes.TWO_SOURCES))
+        has_second = wire(m, "has_second", plan.task_type.matches(*modes.TWO_SOURCES))
         is_gain = wire(m, "is_gain", plan.task_type == modes.TaskType.OFFSET_GAIN)
 
         place = self.i.payload.place
@@ -65,10 +65,10 @@ class PlanarEngine(wiring.Component):
             *assign(self.fetches.payload, y=Mux(is_gain, offset_asked, place.y), count=place.count),
             self.fetches.payload.tag.eq(asks_offset),
             self.i.ready.eq(waiting.i.ready & (~has_second | (self.fetches.ready & ~asks_offset))),
-            waiting.i.valid.eq(moved(self.i)),
+            waiting.i.valid.eq(fires(self.i)),
             waiting.i.payload.eq(self.i.payload),
         ]
-        with m.If(moved(self.fetches)):
+        with m.If(fires(self.fetches)):
             m.d.sync += offset_asked.eq(asks_offset)
 
         run = waiting.o.payload
@@ -83,15 +83,15 @@ class PlanarEngine(wiring.Component):
         m.d.comb += [
             unit.i.valid.eq(waiting.o.valid & (~has_second | (self.fetched.valid & ~second.tag))),
             *assign(unit.i.payload, place=run.place, emits=1),
-            waiting.o.ready.eq(moved(unit.i)),
-            self.fetched.ready.eq(second.tag | moved(unit.i)),
+            waiting.o.ready.eq(fires(unit.i)),
+            self.fetched.ready.eq(second.tag | fires(unit.i)),
             lanes.i.eq(Cat(pairs)),
             *assign(lanes.shared, plan=plan, gain=second.data),
         ]
 
         results = unit.o.payload
         m.d.comb += [reducer.plan.eq(plan), finisher.plan.eq(plan), *forward(reducer.o, finisher.i)]
-        with m.If(one_of(plan.task_type, modes.REDUCING)):
+        with m.If(plan.task_type.matches(*modes.REDUCING)):
             m.d.comb += forward(unit.o, reducer.i) + forward(finisher.o, self.o)
         with m.Else():
             stored = (
@@ -100,5 +100,5 @@ class PlanarEngine(wiring.Component):
             m.d.comb += [self.o.valid.eq(unit.o.valid), unit.o.ready.eq(self.o.ready)]
             m.d.comb += assign(self.o.payload, data=Cat(stored), place=results.place)
         m.d.comb += self.reading.eq(waiting.o.valid)
-        m.d.comb += self.busy.eq(any_of([self.reading, unit.busy, reducer.busy, finisher.busy]))
+        m.d.comb += self.busy.eq(Cat(self.reading, unit.busy, reducer.busy, finisher.busy).any())
         return m

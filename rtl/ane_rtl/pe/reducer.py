@@ -10,7 +10,7 @@ from ane_rtl.fp import wide
 from ane_rtl.fp.wide import Wide
 from ane_rtl.layouts import CHANNEL, GROUP, SIZE, Place
 from ane_rtl.lib.lane_array import pitch
-from ane_rtl.lib.logic import Expr, any_of, assign, wire
+from ane_rtl.lib.logic import Expr, assign, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.plan import PlanarPlan
 from ane_rtl.streams import Sink, Source
@@ -50,19 +50,19 @@ class Reducer(wiring.Component):
         last = (place.y + 1 == plan.in_height) & (place.x + place.count == plan.in_width)
         moves = Signal()
         with pipeline(m, moves, valid=self.i.valid, last=last) as p:
-            p.let(group=place.group, channel=place.channel)
-            p.next(
+            p.define(group=place.group, channel=place.channel)
+            p.stage(
                 "l", **{f"value{n}": Mux(place.count > n, v, unused) for n, v in enumerate(values)}
             )
             live = [
                 wire(m, f"l_wide{n}", getattr(p, f"value{n}"), Wide) for n in range(self._width)
             ]
-            p.let(signs=Cat(value.sign for value in live))
-            p.next("g", **{f"size{n}": _on_grid(value) for n, value in enumerate(live)})
+            p.define(signs=Cat(value.sign for value in live))
+            p.stage("g", **{f"size{n}": _on_grid(value) for n, value in enumerate(live)})
             sizes = [getattr(p, f"size{n}") for n in range(self._width)]
             terms = [Mux(p.signs[n], -size, size) for n, size in enumerate(sizes)]
             while True:
-                p.next(f"t{p.depth}", **{f"term{n}": term for n, term in enumerate(terms)})
+                p.stage(f"t{p.depth}", **{f"term{n}": term for n, term in enumerate(terms)})
                 terms = [getattr(p, f"term{n}") for n in range(len(terms))]
                 if len(terms) == 1:
                     break
@@ -76,8 +76,8 @@ class Reducer(wiring.Component):
                     value = Mux(started, combine(total.value, terms[0]), terms[0])
                     m.d.sync += assign(total, value=value, group=p.group, channel=p.channel)
                     m.d.sync += started.eq(~p.last)
-            m.d.comb += moves.eq(self.i.ready & (self.i.valid | any_of(p.occupied)))
-            m.d.comb += self.busy.eq(any_of([*p.occupied, self.o.valid]))
+            m.d.comb += moves.eq(self.i.ready & (self.i.valid | Cat(p.occupied).any()))
+            m.d.comb += self.busy.eq(Cat(*p.occupied, self.o.valid).any())
         return m
 
 

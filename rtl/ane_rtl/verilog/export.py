@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-from amaranth import ClockSignal, Const, Instance, Module, Value
+from amaranth import Assert, ClockSignal, Const, Instance, Module, ResetSignal, Value
 from amaranth.back import rtlil, verilog
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
@@ -54,6 +54,14 @@ class Exporter:
                 block, name, self, ports=directed, emit_src=False, strip_internal_attrs=True
             )
         self.modules[name] = _plain_names(text)
+
+
+class AssertingExporter(Exporter):
+    """For benches: a block's assertions stay in, and one that fails stops the simulation."""
+
+    def add_assertion(self, m: Module, name: str, condition: Expr, when: Expr) -> None:
+        with m.If(when & ~ResetSignal()):
+            m.d.sync += Assert(condition, f"assertion {name} is broken")
 
 
 class Placed(wiring.Component):

@@ -54,7 +54,13 @@ class PostBench:
         """`bits` has axes (run, tap, lane)."""
         ends = {"low": inside[0], "high": inside[1]}
         payloads = (
-            pack(TERM_RUN, data=to_bus(tap, 16), first=n == 0, last=n == len(run) - 1, **ends)
+            pack(
+                TERM_RUN,
+                run={"data": to_bus(tap, 16)},
+                first=n == 0,
+                last=n == len(run) - 1,
+                **ends,
+            )
             for run in bits
             for n, tap in enumerate(run)
         )
