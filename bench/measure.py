@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from ane_sim.toolchain import call
+from ane_sim.toolchain import call, compiler
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ def yardstick() -> float:
     """MACs per CPU second of the plain C loop: the best of three runs."""
     with tempfile.TemporaryDirectory() as folder:
         program, source = Path(folder) / "yardstick", Path(__file__).with_name("yardstick.c")
-        call(["g++", "-x", "c", "-O2", "-fno-tree-vectorize", source, "-o", program])
+        call([*compiler(), "-x", "c", "-O2", "-fno-tree-vectorize", source, "-o", program])
         rate = max(float(call([program])) for _ in range(3))
     print(f"The yardstick runs at {rate / 1e6:,.0f} M MAC/s")
     return rate

@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import cocotb
 import cocotb_tools.config
 from amaranth.lib import wiring
 from cocotb_tools.check_results import get_results
@@ -18,11 +17,9 @@ from find_libpython import find_libpython
 
 from ane_arch.errors import ToolError
 from ane_rtl.verilog.export import Exporter, ports
-from ane_sim import cache
-from ane_sim.build import TOP, Recipe, build
+from ane_sim.build import TOP, Files, Recipe, cached_build
 from ane_sim.lane_loops import LoopExporter
 from ane_sim.native import sources_digest
-from ane_sim.toolchain import toolchain
 
 
 @dataclass(frozen=True)
@@ -37,12 +34,12 @@ class Verdict:
 
 
 def build_bench(
-    key: str, design: Callable[[], wiring.Component], exporter: Exporter, traced: bool
+    key: object, design: Callable[[], wiring.Component], exporter: Exporter, traced: bool
 ) -> Path:
     """`key` must change whenever `design` does, other than through the project's own sources."""
 
-    def fill(folder: Path) -> None:
-        block, libraries = design(), cocotb_tools.config.libs_dir
+    def export() -> Files:
+        block = design()
         # Making every signal visible to Python would cost a factor of ten.
         visible = (
             f'public_flat_rw -module "{TOP}" -var "{n}"' for n in ("clk", "rst", *ports(block))
@@ -53,25 +50,25 @@ def build_bench(
         }
         if isinstance(exporter, LoopExporter):
             files["lanes.cpp"] = exporter.code
-        recipe = Recipe(
-            TOP,
-            [
-                cocotb_tools.config.share_dir / "lib" / "verilator" / "verilator.cpp",
-                Path(__file__).with_name("interrupt.cpp"),
-            ],
-            traced=traced,
-            optimisation="-O1",
-            verilator_flags=["--vpi"],
-            runtime=["verilated_vpi"],
-            compile_flags=["-fvisibility=default"],
-            link_flags=[f"-Wl,-rpath,{libraries}", f"-L{libraries}", "-lcocotbvpi_verilator"],
-        )
-        build(folder, recipe, files)
+        return files
 
     if not find_libpython():
         raise ToolError("cocotb needs Python's shared library (on Debian, the libpython3 package)")
-    tools = (toolchain().identity, cocotb.__version__, cocotb.__file__)
-    return cache.entry(f"benches/{cache.digest(key, sources_digest(), traced, tools)}", fill)
+    libraries = cocotb_tools.config.libs_dir
+    recipe = Recipe(
+        TOP,
+        [
+            cocotb_tools.config.share_dir / "lib" / "verilator" / "verilator.cpp",
+            Path(__file__).with_name("interrupt.cpp"),
+        ],
+        traced=traced,
+        optimisation="-O1",
+        verilator_flags=["--vpi"],
+        runtime=["verilated_vpi"],
+        compile_flags=["-fvisibility=default"],
+        link_flags=[f"-Wl,-rpath,{libraries}", f"-L{libraries}", "-lcocotbvpi_verilator"],
+    )
+    return cached_build(recipe, export, (key, sources_digest()), "a bench").parent
 
 
 def run_bench(built: Path, module: str, trace: Path | None = None) -> Verdict:

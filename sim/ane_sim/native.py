@@ -14,10 +14,8 @@ from ane_arch.errors import BusError
 from ane_arch.host import COUNTERS
 from ane_arch.memory import DeviceMemory
 from ane_sim import cache
-from ane_sim.build import TOP, Recipe, build
-from ane_sim.toolchain import toolchain
+from ane_sim.build import TOP, Files, Recipe, cached_build
 
-_LIBRARY = "engine.so"
 _TRACED_LANES = 128
 """Of each kind: all those of one full-size core."""
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
@@ -54,35 +52,32 @@ def recipe(config: Config, *, traced: bool = False, probe: bool = True) -> Recip
     macros |= {name.upper(): list(COUNTERS).index(name) for name in ("cycles", "tasks")}
     macros |= {} if probe else {"NO_PROBE": 1}
     return Recipe(
-        _LIBRARY,
+        "engine.so",
         [Path(__file__).with_name("native.cpp")],
         traced=traced,
         optimisation="-O1" if traced else "-O2",
         compile_flags=[
             *(f"-D{name}={value}" for name, value in macros.items()),
-            *("-include", str(Path(__file__).with_name("wide_shift.h"))),
+            *("-include", "wide_shift.h"),
         ],
-        link_flags=["-shared", "-Wl,-Bsymbolic"],
     )
 
 
 def build_engine(config: Config, *, traced: bool = False) -> Path:
     """The library for this engine, from the cache or newly built."""
+    what = f"the engine ({config.cores} x {config.lanes} lanes{', traced' * traced})"
 
-    def fill(folder: Path) -> None:
+    def export() -> Files:
         from ane_rtl.engine import Engine
         from ane_sim.lane_loops import LoopExporter
 
-        size = f"{config.cores} x {config.lanes} lanes"
-        print(f"Building the engine ({size}{', traced' * traced}), once", file=sys.stderr)
+        print(f"Building {what}, once", file=sys.stderr)
         exporter = LoopExporter(_TRACED_LANES if traced else 0)
         design = exporter.convert(Engine(config.structure, probe=True), TOP)
-        build(
-            folder, recipe(config, traced=traced), {"engine.sv": design, "lanes.cpp": exporter.code}
-        )
+        return {"engine.sv": design, "lanes.cpp": exporter.code}
 
-    key = cache.digest(sources_digest(), config.structure, traced, toolchain().identity)
-    return cache.entry(f"engines/{key}", fill) / _LIBRARY
+    sources = sources_digest(), config.structure
+    return cached_build(recipe(config, traced=traced), export, sources, what)
 
 
 class NativeEngine:

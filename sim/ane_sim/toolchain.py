@@ -2,10 +2,13 @@
 
 import asyncio
 import functools
+import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +18,8 @@ from ane_sim import cache
 
 OLDEST_VERILATOR = (5, 42)
 _INSTALLED_VERILATOR = "5.052"
-_PACKAGES = {"verilator", "libstdcxx", "libgcc", "lz4-c", "zlib", "libzlib"}
+_PACKAGES = {"verilator", "libstdcxx", "libgcc", "libcxx", "lz4-c", "zlib", "libzlib"}
 """Without the compiler and the Python that conda-forge's Verilator would bring along."""
-_PREREQUISITES = {"g++": "g++ 10 or newer", "perl": "Perl 5"}
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,15 @@ class Toolchain:
     verilator: Path
     include: Path
     """Verilator's run-time sources."""
+    cxx: tuple[str, ...]
+    """The command that compiles and links C++."""
     compile_flags: tuple[str, ...]
-    link_flags: tuple[str, ...]
+    processor_flags: tuple[str, ...]
+    """To use all the vector instructions of this processor."""
+    library_flags: tuple[str, ...]
+    """To link a library that Python can load."""
+    trace_flags: tuple[str, ...]
+    """To link the compressors of a trace."""
     identity: str
     """Changes when a build by these tools, for this processor, would."""
 
@@ -39,24 +48,53 @@ def call(command: Sequence[str | Path], *, cwd: Path | None = None, text: str = 
     return done.stdout
 
 
+def compiler() -> tuple[str, ...]:
+    """The user's `CXX`, which may hold options too, or g++."""
+    try:
+        command = shlex.split(os.environ.get("CXX", "")) or ["g++"]
+    except ValueError as error:
+        raise ToolError(f"CXX is not a command: {error}") from None
+    _require(command[0], "g++ 10 or newer, or clang++ as CXX")
+    return tuple(command)
+
+
 @functools.cache
 def toolchain() -> Toolchain:
-    for program, needed in _PREREQUISITES.items():
-        if not shutil.which(program):
-            raise ToolError(f"{program} is not on PATH; simulating the RTL needs {needed}")
-    compile_flags: tuple[str, ...] = ()
-    link_flags: tuple[str, ...] = ()
+    cxx = compiler()
+    _require("perl", "Perl 5")
+    headers, libraries = [], []
     verilator = _on_path()
     if verilator is None:
-        prefix = cache.entry(f"verilator-{_INSTALLED_VERILATOR}", _install)
+        prefix = cache.entry(f"verilator-{_INSTALLED_VERILATOR}", _install, "Verilator")
         verilator = prefix / "bin" / "verilator"
-        compile_flags = (f"-I{prefix / 'include'}",)
-        link_flags = (f"-L{prefix / 'lib'}", f"-Wl,-rpath,{prefix / 'lib'}")
+        headers = [prefix / "include"]
+        libraries = [f"-L{prefix / 'lib'}", f"-Wl,-rpath,{prefix / 'lib'}"]
     include = Path(call([verilator, "--getenv", "VERILATOR_ROOT"]).strip()) / "include"
-    # The compiler's own macros name its version and the processor's features.
-    macros = call(["g++", "-march=native", "-dM", "-E", "-x", "c++", "-"]).splitlines()
-    identity = cache.digest(str(verilator), call([verilator, "--version"]), sorted(macros))
-    return Toolchain(verilator, include, compile_flags, link_flags, identity)
+    headers += [include, include / "vltstd"]
+
+    # The compiler's own macros name its version, its target and the processor's features.
+    def macros(*flags: str) -> list[str]:
+        return sorted(call([*cxx, *flags, "-dM", "-E", "-x", "c++", "-"]).splitlines())
+
+    target = {line.split()[1] for line in macros()}
+    # Every 64-bit Arm has NEON, and Apple's older compilers refuse this flag there.
+    processor = ("-march=native",) if "__x86_64__" in target else ()
+    return Toolchain(
+        verilator,
+        include,
+        cxx,
+        compile_flags=("-std=gnu++17", "-fPIC", "-w", *(f"-I{folder}" for folder in headers)),
+        processor_flags=processor,
+        # Each engine binds to its own copy of Verilator's run time, as it always does in Mach-O.
+        library_flags=("-shared", "-Wl,-Bsymbolic") if "__ELF__" in target else ("-shared",),
+        trace_flags=(*libraries, "-llz4", "-lz"),
+        identity=cache.digest(verilator, call([verilator, "--version"]), cxx, macros(*processor)),
+    )
+
+
+def _require(program: str, needed: str) -> None:
+    if not shutil.which(program):
+        raise ToolError(f"{program} is not on PATH; simulating the RTL needs {needed}")
 
 
 def _on_path() -> Path | None:
@@ -77,7 +115,9 @@ def _install(prefix: Path) -> None:
         system = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], wanted, virtual_packages=system)
         kept = [record for record in records if record.name.normalized in _PACKAGES]
-        await rattler.install(kept, prefix, show_progress=False)
+        # Installed files are links into the downloads, so damage to one would outlive the prefix.
+        with tempfile.TemporaryDirectory(dir=prefix) as downloads:
+            await rattler.install(kept, prefix, Path(downloads), show_progress=False)
 
     print(f"Installing Verilator {_INSTALLED_VERILATOR} from conda-forge", file=sys.stderr)
     try:

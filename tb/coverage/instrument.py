@@ -6,9 +6,8 @@ from pathlib import Path
 
 from ane_rtl.engine import Engine
 from ane_rtl.verilog.export import Exporter
-from ane_sim import cache, native
-from ane_sim.build import TOP, build
-from ane_sim.toolchain import toolchain
+from ane_sim import native
+from ane_sim.build import TOP, cached_build
 from tb.coverage.plan import PLAN
 from tb.coverage.verilog import DECLARATION, modules
 from tb.one_engine import CONFIG
@@ -68,7 +67,6 @@ def library() -> Path:
         ],
         runtime=["verilated_cov"],
     )
-    own = [(here / name).read_text() for name in ("instrument.py", "verilog.py", "save.cpp")]
-    key = cache.digest(native.sources_digest(), toolchain().identity, own, PLAN)
-    folder = cache.entry(f"engines/{key}", lambda f: build(f, recipe, {SOURCE: instrumented()}))
-    return folder / recipe.output
+    own = [(here / name).read_text() for name in ("instrument.py", "verilog.py")]
+    sources = native.sources_digest(), CONFIG, own, PLAN
+    return cached_build(recipe, lambda: {SOURCE: instrumented()}, sources, "the counting engine")

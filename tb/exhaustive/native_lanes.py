@@ -1,21 +1,16 @@
 """An array of lanes under Verilator, as a function of NumPy arrays."""
 
 import ctypes
-import inspect
 from pathlib import Path
 
 import numpy as np
 
 from ane_rtl.lib.lane_array import LaneArray
-from ane_sim import cache
-from ane_sim.build import TOP, Recipe, build
+from ane_sim.build import TOP, Recipe, cached_build
 from ane_sim.lane_loops import LoopExporter
-from ane_sim.toolchain import toolchain
 
 LANES = 256
-_RECIPE = Recipe(
-    "lanes.so", [Path(__file__).with_name("clock.cpp")], link_flags=["-shared", "-Wl,-Bsymbolic"]
-)
+_RECIPE = Recipe("lanes.so", [Path(__file__).with_name("clock.cpp")])
 
 
 class NativeLanes:
@@ -26,10 +21,7 @@ class NativeLanes:
         exporter = LoopExporter()
         files = {"design.sv": exporter.convert(array, TOP), "lanes.cpp": exporter.code}
         # By the exported text, so that a bug planted in this process gets a build of its own.
-        builder = Path(inspect.getfile(build)).read_text(), _RECIPE.harness[0].read_text()
-        key = cache.digest(files, builder, toolchain().identity)
-        folder = cache.entry(f"lanes/{key}", lambda folder: build(folder, _RECIPE, files))
-        self._library = ctypes.CDLL(folder / _RECIPE.output)
+        self._library = ctypes.CDLL(cached_build(_RECIPE, lambda: files, files, "the lanes"))
         self._in, self._out = (f"<u{pitch // 8}" for pitch in (array.in_pitch, array.out_pitch))
 
     def run(self, i, shared):

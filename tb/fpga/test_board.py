@@ -17,11 +17,9 @@ from ane_arch.faults import FaultCode
 from ane_fpga.board import protocol
 from ane_fpga.board.link import Board
 from ane_fpga.board.top import System
-from ane_sim import cache
-from ane_sim.build import TOP, Recipe, build
+from ane_sim.build import TOP, Recipe, cached_build
 from ane_sim.lane_loops import LoopExporter
 from ane_sim.native import sources_digest
-from ane_sim.toolchain import toolchain
 from tb.data import DATA, needs_data
 from tb.programs.examples import convolutions, normal, relu_program
 
@@ -31,27 +29,15 @@ DIVISOR = 4
 
 
 def build_board():
-    harness = Path(__file__).with_name("board.cpp")
-
-    def fill(folder):
+    def export():
         exporter = LoopExporter()
         design = exporter.convert(System(CONFIG, DIVISOR), TOP)
-        flags = {
-            "compile_flags": [f"-DDIVISOR={DIVISOR}"],
-            "link_flags": ["-shared", "-Wl,-Bsymbolic"],
-        }
-        build(
-            folder,
-            Recipe("board.so", [harness], **flags),
-            {"board.sv": design, "lanes.cpp": exporter.code},
-        )
+        return {"board.sv": design, "lanes.cpp": exporter.code}
 
-    sources = [
-        path.read_bytes()
-        for path in (harness, *sorted(Path(protocol.__file__).parent.glob("*.py")))
-    ]
-    key = cache.digest(sources, sources_digest(), DIVISOR, toolchain().identity)
-    return ctypes.CDLL(str(cache.entry(f"boards/{key}", fill) / "board.so"))
+    harness = Path(__file__).with_name("board.cpp")
+    recipe = Recipe("board.so", [harness], compile_flags=[f"-DDIVISOR={DIVISOR}"])
+    board = [path.read_bytes() for path in sorted(Path(protocol.__file__).parent.glob("*.py"))]
+    return ctypes.CDLL(cached_build(recipe, export, (board, sources_digest()), "the board"))
 
 
 @pytest.fixture(scope="module")

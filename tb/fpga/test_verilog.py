@@ -34,8 +34,8 @@ def test_the_header_compiles_to_the_real_offsets(tmp_path):
         _Static_assert(ANE_TASK_ACTIVATION_SHIFT == 16 && ANE_TASK_ACTIVATION_TABLE == 2, "");
         _Static_assert(ANE_HEADER_NEXT_OFFSET_OFFSET == 28, "");
     """)
-    check = ["g++", "-x", "c", "-std=c11", "-Wall", "-Werror", "-fsyntax-only", "check.c"]
-    assert subprocess.run(check, cwd=tmp_path).returncode == 0
+    options = ["-x", "c", "-std=c11", "-Wall", "-Werror", "-fsyntax-only"]
+    assert subprocess.run([*toolchain().cxx, *options, "check.c"], cwd=tmp_path).returncode == 0
 
 
 def test_the_register_page_is_not_stale():

@@ -78,10 +78,10 @@ def _by_suite(name):
     return clerk.ruling
 
 
-def _build_privately(name, fill, shared_entry=cache.entry):
+def _build_privately(name, fill, what=None, shared_entry=cache.entry):
     """A mutant's design is hastily built, and must stay out of the user's cache."""
-    if not name.startswith(("benches/", "engines/")):
-        return shared_entry(name, fill)
+    if not name.startswith(("sources/", "builds/")):
+        return shared_entry(name, fill, what)
     folder = Path(tempfile.gettempdir()) / name
     if not folder.exists():
         folder.mkdir(parents=True)

@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from modulefinder import ModuleFinder
 from pathlib import Path
 
 from ane_rtl.verilog.export import AssertingExporter
@@ -19,10 +20,18 @@ def summary(name):
     return import_module(BENCHES[name]).__doc__.splitlines()[0].rstrip(".")
 
 
+def sources(script, roots=(_ROOT, _ROOT / "fpga")):
+    """The text of a script, and of each module under `roots` that it imports, directly or not."""
+    finder = ModuleFinder([str(root) for root in roots])
+    finder.run_script(str(script))
+    return {name: Path(m.__file__).read_text() for name, m in finder.modules.items() if m.__file__}
+
+
 def build(name, traced=False):
     module = import_module(BENCHES[name])
     exporter = getattr(module, "exporter", AssertingExporter)()
-    return build_bench(Path(module.__file__).read_text(), module.design, exporter, traced)
+    key = sources(module.__file__), Path(__file__).read_text()
+    return build_bench(key, module.design, exporter, traced)
 
 
 def run(name, trace=None):

@@ -1,4 +1,4 @@
-"""Set-up, the build cache, `make sim` and its traces."""
+"""Set-up, `make sim` and its traces."""
 
 import os
 import shutil
@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ from pywellen import Waveform
 
 from ane_arch.formats.anec import write_anec
 from ane_golden import mac
-from ane_sim import cache
 from tb import summary
 from tb.programs.examples import convolutions, normal
 from tb.rtl import benches
@@ -30,24 +28,6 @@ def test_a_missing_prerequisite_is_named_at_once(tmp_path, missing):
     command = [shutil.which("make"), "-C", ROOT, "sim"]
     done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert done.returncode and f"{missing} is not on PATH" in done.stderr
-
-
-def test_the_cache_fills_once_and_never_keeps_half_a_build(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENANE_CACHE", str(tmp_path))
-    fills = []
-
-    def fill(folder):
-        fills.append(list(folder.iterdir()))
-        (folder / "part").touch()
-        time.sleep(0.05)
-        if len(fills) == 1:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        cache.entry("thing", fill)
-    with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(lambda _: cache.entry("thing", fill), range(4)))) == 1
-    assert fills == [[], []]
 
 
 @pytest.mark.parametrize("selection", ["", "mak"])

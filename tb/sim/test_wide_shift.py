@@ -30,7 +30,7 @@ int main() {
 
 def test_it_equals_verilators_shift_by_every_distance(tmp_path):
     (tmp_path / "check.cpp").write_text(CHECK)
-    include, header = toolchain().include, files("ane_sim") / "wide_shift.h"
-    flags = ["-std=gnu++17", "-O2", f"-I{include}", f"-I{include / 'vltstd'}", "-include", header]
-    call(["g++", *flags, "check.cpp", "-o", "check"], cwd=tmp_path)
+    tools, header = toolchain(), files("ane_sim") / "wide_shift.h"
+    flags = [*tools.compile_flags, "-O2", "-include", header]
+    call([*tools.cxx, *flags, "check.cpp", "-o", "check"], cwd=tmp_path)
     assert call([tmp_path / "check"]) == "0 0 0 0"
