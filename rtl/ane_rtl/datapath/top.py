@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.config import Config
 from ane_rtl.datapath.tiler import Tiler
 from ane_rtl.datapath.walker import TermTag, Walker
-from ane_rtl.layouts import Run, WriteBeat
+from ane_rtl.layouts import Run, TermRun, WriteBeat
 from ane_rtl.lib.logic import Expr, assign, minimum, wire
 from ane_rtl.memory import l2
 from ane_rtl.memory.arbiter import ReadClient
@@ -15,7 +15,7 @@ from ane_rtl.memory.fetcher import Fetch, Fetcher
 from ane_rtl.memory.scatter import Scatter
 from ane_rtl.memory.source_dma import SourceDma
 from ane_rtl.ne.convolver import Convolver, Events, KmemPeek
-from ane_rtl.ne.post import PostProcessor, TermRun
+from ane_rtl.ne.post import PostProcessor
 from ane_rtl.ne.steps import FillTag
 from ane_rtl.pe.planar import OFFSET_TAG, PlanarEngine
 from ane_rtl.plan import Plan

@@ -8,7 +8,7 @@ from ane_arch.config import Config
 from ane_arch.modes import ONE, NeOp
 from ane_rtl.fp import stages as floats
 from ane_rtl.fp import wide
-from ane_rtl.layouts import Run
+from ane_rtl.layouts import Run, TermRun
 from ane_rtl.lib.lane_array import Lane, LaneArray, pitch, spread
 from ane_rtl.lib.logic import Expr, assign, low_mask, wire
 from ane_rtl.lib.pipeline import Stages, pipeline
@@ -26,11 +26,6 @@ Shared = data.StructLayout(
     {"plan": PostPlan, "settings": Settings, "knot": Knot, "term": _Term, "channel_scale": 16}
 )
 _LATENCY = 15 + interpolator.LATENCY
-
-
-def TermRun(config: Config) -> data.StructLayout:
-    """One tap of a run that skips the lanes. Elements outside `low` to `high` - 1 are padding."""
-    return data.StructLayout({"run": Run(config), "low": 5, "high": 5, "first": 1, "last": 1})
 
 
 class PostLane(Lane):

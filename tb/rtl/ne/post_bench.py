@@ -5,8 +5,8 @@ from cocotb.triggers import RisingEdge
 
 from ane_arch.config import Config
 from ane_arch.modes import Format, NeOp, Padding
-from ane_rtl.layouts import Run
-from ane_rtl.ne.post import PostProcessor, TermRun
+from ane_rtl.layouts import Run, TermRun
+from ane_rtl.ne.post import PostProcessor
 from ane_rtl.ne.table_loader import TableWord
 from ane_rtl.plan import PostPlan
 from tb.rtl.harness import collect, from_bus, from_task, pack, send, start, to_bus, until
