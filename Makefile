@@ -1,8 +1,16 @@
 # Every target sets up what it needs, in .venv and in ~/.cache/openane.
 PYTHON ?= python3
 BIN := .venv/bin
-READY := .venv/.ready
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+
+# `make sim` alone installs only what it needs. Any other target installs everything.
+ifeq ($(filter-out sim,$(MAKECMDGOALS)),)
+EXTRAS := benches,onnx
+READY := .venv/.ready-for-sim
+else
+EXTRAS := dev,fpga
+READY := .venv/.ready
+endif
 
 .PHONY: sim test lint regress formal mutate coverage bench what-if synth docs setup prerequisites clean
 
@@ -46,10 +54,10 @@ docs: setup
 setup: prerequisites $(READY)
 
 $(READY): pyproject.toml | prerequisites
-	@echo "Installing Python packages into .venv" >&2
+	@echo "Installing Python packages into .venv, with the extras $(EXTRAS)" >&2
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,fpga]'
-	@touch $@
+	@$(BIN)/pip install --disable-pip-version-check --editable '.[$(EXTRAS)]' >&2
+	@touch $@ .venv/.ready-for-sim
 
 prerequisites:
 	@need() { command -v "$$1" >/dev/null || { echo "$$1 is not on PATH; $$2 is needed" >&2; exit 2; }; }; \

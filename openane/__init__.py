@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from openane.models import compile, load
     from openane.profiling.measure import profile
     from openane.profiling.report import Profile
+    from openane.samples.catalogue import example
     from openane.sweeping.points import Point
     from openane.sweeping.results import Sweep
     from openane.sweeping.run import sweep
@@ -34,6 +35,7 @@ __all__ = [
     "ToolError",
     "check",
     "compile",
+    "example",
     "load",
     "profile",
     "sweep",
@@ -43,6 +45,7 @@ _HOMES = (
     "ane_arch.errors",
     "ane_arch.config",
     "openane.errors",
+    "openane.samples.catalogue",
     "openane.api",
     "openane.device",
     "openane.models",

@@ -2,9 +2,11 @@
 
 import argparse
 import sys
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+import openane
 from ane_arch import descriptor
 from ane_arch.config import NAMED
 from ane_arch.errors import ToolError
@@ -24,7 +27,11 @@ from tb.rtl import benches
 
 CORE_BENCHES = ("mac", "accumulator", "lut", "control_dma", "queues", "engine")
 SILICON = ("gemm-64x256x256", "conv-relu-16to64", "gelu-256x4096")
+BUILDING = (*benches.BENCHES, SILICON[0])
+"""Each builds a design unless it is in the cache. The other checks share the last one's engine."""
 WAVES_FOLDER = Path("build/waves")
+LONGEST_SILENCE = 15
+"""In seconds."""
 
 
 @dataclass(frozen=True)
@@ -55,19 +62,48 @@ def silicon(name):
 
 
 def digits():
-    from examples.digits import classify  # Slow to import, and one bench does not need it.
+    from openane.samples import digits  # Slow to import, and one bench does not need it.
 
-    right, total = classify("rtl")
-    return Row(
-        right >= 0.95 * total, "A trained CNN on the m1 RTL", f"{right} of {total} digits right"
-    )
+    images, labels = digits.drawn(100, seed=2)  # Not those that it was trained on.
+    program = openane.compile(digits.trained(), shapes={"image": images.shape})
+    right = (program.run({"image": images}, backend="rtl").outputs["digit"] == labels).sum()
+    result = f"{right} of {len(labels)} digits right"
+    return Row(right >= 0.95 * len(labels), "A trained CNN on the m1 RTL", result)
 
 
-def attempt(check: Callable[[], Row]) -> Row:
+def say(text):
+    sys.stderr.write(f"{text}\n")  # In one piece, since two processes write here.
+    sys.stderr.flush()
+
+
+@contextmanager
+def announced(name, doing):
+    """Says what starts, and keeps saying that it goes on."""
+    began, done = time.monotonic(), threading.Event()
+
+    def remind():
+        while not done.wait(LONGEST_SILENCE):
+            say(f"{name}: still {doing}, after {time.monotonic() - began:.0f} s")
+
+    say(f"{name}: {doing}")
+    reminder = threading.Thread(target=remind)
+    reminder.start()
     try:
-        return check()
-    except Exception as error:
-        return Row(False, "", type(error).__name__, str(error))
+        yield
+    finally:
+        done.set()
+        reminder.join()
+
+
+def attempt(name: str, check: Callable[[], Row]) -> Row:
+    began = time.monotonic()
+    with announced(name, "building and running" if name in BUILDING else "running"):
+        try:
+            row = check()
+        except Exception as error:
+            row = Row(False, "", type(error).__name__, str(error))
+    say(f"{name}: {'passed' if row.passed else 'FAILED'} in {time.monotonic() - began:.0f} s")
+    return row
 
 
 def checks(only, traced):
@@ -84,14 +120,13 @@ def checks(only, traced):
 
 
 def run(chosen, in_turn):
-    with Console(stderr=True).status("Building and simulating; the first time takes minutes"):
-        if in_turn:
-            return {name: attempt(check) for name, check in chosen.items()}
-        with ProcessPoolExecutor(2) as pool:
-            # The full-size build is the longest, so it starts first.
-            order = sorted(chosen, key=lambda name: (name != SILICON[0], name != "engine"))
-            pending = {name: pool.submit(attempt, chosen[name]) for name in order}
-        return {name: pending[name].result() for name in chosen}
+    if in_turn:
+        return {name: attempt(name, check) for name, check in chosen.items()}
+    with ProcessPoolExecutor(2) as pool:
+        # The full-size build is the longest, so it starts first.
+        order = sorted(chosen, key=lambda name: (name != SILICON[0], name != "engine"))
+        pending = {name: pool.submit(attempt, name, chosen[name]) for name in order}
+    return {name: pending[name].result() for name in chosen}
 
 
 def main(arguments=None):
@@ -103,7 +138,8 @@ def main(arguments=None):
     if traces:
         WAVES_FOLDER.mkdir(parents=True, exist_ok=True)
     try:
-        toolchain()
+        with announced("tools", "getting Verilator"):
+            toolchain()
         rows = run(chosen, in_turn=bool(traces) or len(chosen) == 1)
     except ToolError as error:
         sys.exit(str(error))
