@@ -1,4 +1,4 @@
-"""The sweeps behind docs/what-if.md. Results are stored, so an interrupted run goes on."""
+"""The what-if sweeps of docs/results.md. Results are stored, so an interrupted run goes on."""
 
 import re
 import sys

@@ -1,134 +1,131 @@
-"""The manual's examples run, page by page in a scratch folder, and its links resolve."""
+"""The manual's commands run as written, and all that it names exists."""
 
-import os
 import re
-import shlex
 import subprocess
-import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from ane_arch.config import load_config
+import openane
 from docs import generate
-from openane.cli import main
-from tb.manual import pages, props
+from tb.manual import pages
 from tb.manual.pages import PAGES, ROOT
+from tb.manual.reader import Reader, check_names
 
-# Commands go by their openings. The targets and the options that these name must still exist.
-CANNOT_RUN = {
-    "make ": "it downloads an environment into the checkout, and then runs these tests or others",
-    "python -m examples.generate": "it downloads a model",
-    "openane synth --config ulx3s": "a whole synthesis; tb/fpga/test_synthesis.py runs it",
-    "openane synth --block engine": "a whole synthesis; tb/fpga/test_netlist.py runs one",
-    "openFPGALoader": "a board",
-    "openane run FILE --input x.npy --backend fpga": "a board",
-    "openane sweep digits.onnx --vary cores=4,8,16 --scheduler": "a cluster of the reader's own",
-    "verilator --lint-only": "it reads the export of a synopsis; tb/fpga/test_verilog.py runs both",
+NOT_IN_REGRESS = {
+    "make regress": "it runs this test",
+    "make bench": "its speeds hold only on an idle machine",
+    "openane synth --config ulx3s": "tb/fpga/test_synthesis.py builds the same bitstream",
 }
-REGRESS_ONLY = {
-    "openane silicon --all": "all 22 experiments",
-    "openane sweep digits.onnx --config small --vary dma_overlap": "it builds another engine",
-}
-SYNOPSIS = re.compile(r" \[(-|[A-Z])")
-"""An optional part: such a line cannot be typed as it stands."""
+"""Of the slow commands, `make regress` runs all others."""
 
 
-def examples_of(page):
-    return list(pages.examples((ROOT / page).read_text()))
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """A folder with no reference data beside it."""
+    (tmp_path / "openane").mkdir()
+    monkeypatch.chdir(tmp_path / "openane")
+    monkeypatch.setattr("openane.sweeping.run.default_folder", lambda: tmp_path / "stored")
 
 
-def is_among(example, openings):
-    return example.text.startswith(tuple(openings))
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
 
 
 def cases():
+    """A page runs whole in `make regress` only for a slow command that no earlier page has."""
+    seen = {*NOT_IN_REGRESS}
     for page in PAGES:
-        if examples := examples_of(page):
-            yield pytest.param(page, REGRESS_ONLY, id=page)
-        if any(is_among(example, REGRESS_ONLY) for example in examples):
-            yield pytest.param(page, (), id=f"{page}-whole", marks=pytest.mark.regress)
+        examples = list(pages.examples(text_of(page)))
+        if page == "README.md":
+            seen |= {example.text for example in examples}
+        slow = {example.text for example in examples if example.is_slow} - seen
+        seen |= slow
+        if examples:
+            yield pytest.param(page, (), id=page)
+        if slow:
+            yield pytest.param(page, slow, id=f"{page}-slow", marks=pytest.mark.regress)
 
 
-def run_shell(line, capsys):
-    if line.startswith("openane ") and not re.search(r"[|<>&;$*]", line):
-        assert main(shlex.split(line)[1:]) == 0, capsys.readouterr()
-        return
-    environment = os.environ | {
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
-    }
-    subprocess.run(["bash", "-o", "pipefail", "-c", line], env=environment, check=True)
-
-
-def check_names(line, capsys):
-    program, *words = line.split()
-    if program == "make":
-        subprocess.run(["make", "--dry-run", "-C", ROOT, *shlex.split(line)[1:]], check=True)
-    elif program == "openane":
-        capsys.readouterr()
-        with pytest.raises(SystemExit, match="0"):
-            main([words[0], "--help"])
-        flags = re.compile(r"(?<![\w-])--?[a-z][\w-]*")
-        assert set(flags.findall(line)) <= set(flags.findall(capsys.readouterr().out))
-
-
-def run_example(example, variables, capsys):
-    if is_among(example, CANNOT_RUN) or (
-        example.language == "shell" and SYNOPSIS.search(example.text)
-    ):
-        check_names(example.text, capsys)
-        return
-    props.provide_files(example.text)
-    match example.language:
-        case "shell":
-            run_shell(example.text, capsys)
-        case "python":
-            exec(example.text, variables)
-        case "toml":
-            Path("example.toml").write_text(example.text)
-            load_config("example.toml")
-        case other:
-            raise AssertionError(f"nothing here runs {other}; tag a block `text` if it is output")
-
-
-@pytest.mark.parametrize(("page", "left_out"), list(cases()))
-def test_examples_run(tmp_path, monkeypatch, capsys, page, left_out):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("openane.sweeping.run.default_folder", lambda: tmp_path / "stored")
-    variables = props.variables(page)
-    for example in examples_of(page):
+@pytest.mark.parametrize(("page", "slow"), list(cases()))
+def test_examples_run(scratch, page, slow):
+    reader = Reader(installed=not slow)
+    if slow:
+        reader.shell("make setup")
+    for example in pages.examples(text_of(page)):
         try:
-            if not is_among(example, left_out):
-                run_example(example, variables, capsys)
+            if example.needs_a_board or (example.is_slow and example.text not in slow):
+                check_names(example.text)
+            else:
+                reader.type(example)
         except Exception as error:
             error.add_note(f"{page}:{example.line}: {example.text}")
             raise
 
 
+@pytest.mark.regress
+def test_the_readme_from_nothing(scratch):
+    """Its other commands run before `make test`, and so with only what `make sim` installs."""
+    reader = Reader(installed=False)
+    for example in sorted(
+        pages.examples(text_of("README.md")), key=lambda x: x.text == "make test"
+    ):
+        assert example.text == "make test" or not list(Path().glob(".venv/*/*/*/coremltools"))
+        reader.type(example)
+
+
+def test_the_commands_that_example_prints_run(tmp_path, command):
+    for line in openane.example(folder=tmp_path).commands:
+        words = line.split()
+        assert command(*words[3 if words[1] == "-m" else 1 :])[0] == 0, line
+
+
 @pytest.mark.parametrize(
     "block",
     [
-        "\nopenane disasm absent.hwx",
-        "\nopenane disasm FILE [--tusk N]",
-        "\nmake no-such-target",
+        "sh\nopenane disasm absent.hwx",
+        "sh\nmake no-such-target",
         "sh\nfalse | cat",
         "python\nimport openane\nopenane.lode",
         "toml\ndram_latency = 1",
-        "perl\n1",
+        "\ntrue",
     ],
 )
-def test_a_wrong_example_fails(tmp_path, monkeypatch, capsys, block):
-    monkeypatch.chdir(tmp_path)
+def test_a_wrong_example_fails(scratch, block):
     (example,) = pages.examples(f"```{block}\n```\n")
+    reader = Reader()
     with pytest.raises((AssertionError, AttributeError, ValueError, subprocess.CalledProcessError)):
-        run_example(example, {}, capsys)
+        reader.type(example)
 
 
-def test_each_exemption_is_in_use():
-    every = [example for page in PAGES for example in examples_of(page)]
-    openings = (*CANNOT_RUN, *REGRESS_ONLY)
-    assert [x for x in openings if not any(is_among(example, [x]) for example in every)] == []
+@pytest.mark.parametrize(
+    "line",
+    ["make nothing", "openane walk", "openane run --tusk", "python -m tb.absent", "pytest tb/x"],
+)
+def test_a_wrong_name_fails(line):
+    with pytest.raises((AssertionError, subprocess.CalledProcessError)):
+        check_names(line)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != "CHANGELOG.md"])
+def test_commands_and_files_in_sentences_exist(page):
+    spans = set(pages.spans(text_of(page)))
+    for span in spans:
+        check_names(span)
+    folders = [ROOT, *ROOT.glob("*/"), *ROOT.glob("*/ane_*/"), *ROOT.glob("*/ane_*/*/")]
+    files = (span for span in spans if re.fullmatch(r"[a-z_0-9/]+\.py", span))
+    tests = [*ROOT.glob("tb/*/"), *ROOT.glob("tb/*/*/")]
+    assert [x for x in files if not any((folder / x).exists() for folder in folders + tests)] == []
+
+
+def test_no_other_page_repeats_a_result():
+    """A result is told by its digits: a number with thousands, or with a fraction and a unit."""
+    figure = re.compile(r"\b\d{1,3}(?:,\d{3})+\b|\b\d+\.\d+ (?:dB|GB/s|MHz|ms|s)\b")
+    sizes = {"1,024", "2,048", "4,096"}
+    results = set(figure.findall(text_of("docs/results.md"))) - sizes
+    counts = Counter(x for page in PAGES for x in set(figure.findall(text_of(page))))
+    assert len(results) > 30 and [x for x in results if counts[x] > 1] == []
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,4 +1,4 @@
-"""Faults that users of other accelerators have met. docs/user-reports.md lists them all."""
+"""Faults that users of other accelerators have met. user-reports.md lists them all."""
 
 import dataclasses
 import inspect
@@ -36,7 +36,7 @@ slow = pytest.mark.regress
 
 
 def test_each_report_names_tests_that_exist():
-    page = (ROOT / "docs" / "user-reports.md").read_text()
+    page = (ROOT / "tb" / "user-reports.md").read_text()
     rows = re.findall(r"^\| (\d+) \|.*\]\(https://.*\|(.*)\|$", page, re.MULTILINE)
     assert [int(number) for number, _ in rows] == list(range(1, 21))
     sources = "".join(path.read_text() for path in (ROOT / "tb").rglob("*.py"))

@@ -8,20 +8,26 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+PAGES = ["README.md", "CHANGELOG.md", *sorted(f"docs/{x.name}" for x in ROOT.glob("docs/*.md"))]
 
-_SHELLS = ("sh", "bash", "shell")
-_OPENS_WITH_A_COMMAND = re.compile(
-    r"([A-Z_]+=\S* )*(\.venv/bin/\S+|dask|git|make|openane|pip|pytest|python3?|verilator)\s"
-)
+_SLOW = re.compile(r"needs the network|takes (minutes|hours)")
 
 
 @dataclass(frozen=True)
 class Example:
     language: str
-    """`shell` for one command, or the tag of a whole block."""
+    """`sh` for one command, or the tag of a whole block."""
     text: str
     line: int
+    comment: str = ""
+
+    @property
+    def is_slow(self):
+        return bool(_SLOW.search(self.comment))
+
+    @property
+    def needs_a_board(self):
+        return "needs a board" in self.comment
 
 
 @cache
@@ -30,15 +36,21 @@ def _tokens(text):
 
 
 def examples(text):
-    """A block without a tag holds commands if it opens with one; else it is output or a diagram."""
+    """All but the blocks that are tagged `text`, which hold output or a diagram."""
     for block in (token for token in _tokens(text) if token.type == "fence"):
         first = block.map[0] + 2
-        if block.info in _SHELLS or (not block.info and _OPENS_WITH_A_COMMAND.match(block.content)):
-            for number, line in enumerate(block.content.replace("\\\n", "").splitlines(), first):
-                if command := re.sub(r"(^|\s)#.*", "", line).strip():
-                    yield Example("shell", command.removeprefix(".venv/bin/"), number)
-        elif block.info not in ("", "text"):
+        if block.info == "sh":
+            for number, line in enumerate(block.content.splitlines(), first):
+                command, _, comment = line.partition("  # ")
+                yield Example("sh", command.strip(), number, comment)
+        elif block.info != "text":
             yield Example(block.info, block.content, first)
+
+
+def spans(text):
+    """The code within sentences and tables."""
+    parts = (part for token in _tokens(text) for part in token.children or ())
+    return [part.content for part in parts if part.type == "code_inline"]
 
 
 def anchors(text):
