@@ -31,7 +31,7 @@ ROWS = {
         "sweeping/",
         "profiling/",
         "checking/ workloads.py",
-        "models.py device.py silicon/ display/",
+        "models.py device.py silicon/ samples/ display/",
         "api.py",
         "backends/",
         "io/",
