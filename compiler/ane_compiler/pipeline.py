@@ -13,6 +13,7 @@ from ane_arch.formats import anez
 from ane_compiler.graph.core import Graph
 from ane_compiler.graph.ops import Array
 from ane_compiler.h13.assemble import Assembly, assemble
+from ane_compiler.passes.feed_codes import feed_codes
 from ane_compiler.passes.fold import fold
 from ane_compiler.passes.fuse import fuse
 from ane_compiler.passes.repair import repair
@@ -62,7 +63,7 @@ def prepare(
         )
     resolved = {declared.name: declared.resolve(shapes.get(declared.name)) for declared in varying}
     with np.errstate(all="ignore"):
-        return Prepared(fold(source.graph(resolved, fixed)))
+        return Prepared(feed_codes(fold(source.graph(resolved, fixed))))
 
 
 def _samples(graph: Graph, entry: Mapping[str, ArrayLike]) -> list[dict[str, Array]]:

@@ -23,6 +23,8 @@ from ane_compiler.weights.constants import Constant
 
 BYTES = {format.dtype: format for format in (Format.INT8, Format.UINT8)}
 _ROW = 4096
+_ACCUMULATOR_LIMIT = 1 << 15
+"""So many terms of 1 would overflow a lane's sum."""
 
 
 def reduce(
@@ -51,8 +53,28 @@ def mean(c: Composer, x: Value, axes: Sequence[int]) -> Value:
 
 
 def softmax(c: Composer, x: Value, axis: int) -> Value:
-    powers = c.exp(c.sub(x, reduce(c, "max", x, [axis])))
-    return c.div(powers, reduce(c, "sum", powers, [axis]))
+    """As Apple's compiler lowers it (`compiler`; joshuaswarren/mil-hwx-compiler).
+
+    Over channels, the third axis from the end, the sum is taken on the MAC lanes and its reciprocal
+    from the table. Along any other axis, both come from the planar engine's reducer.
+    """
+    axis %= x.rank
+    on_lanes = axis == x.rank - 3 and 1 < x.shape[axis] < _ACCUMULATOR_LIMIT
+
+    def over_axis(kind: ops.PoolKind, terms: Value) -> Value:
+        return _pool_axis(c, kind, terms, axis) if on_lanes else reduce(c, kind, terms, [axis])
+
+    powers = c.exp(c.sub(x, over_axis("max", x)))
+    return c.div(powers, over_axis("sum", powers))
+
+
+def _pool_axis(c: Composer, kind: ops.PoolKind, x: Value, axis: int) -> Value:
+    """A reduction on the neural engine: one window that spans the axis."""
+    outer, length = math.prod(x.shape[:axis]), x.shape[axis]
+    inner = x.size // (outer * length)
+    columns = c.reshape(x, (outer, 1, length, inner))
+    window = ops.Pool(kind=kind, slides=(Slide(length), Slide()))
+    return c.reshape(c.emit(window, [columns], (outer, 1, 1, inner)), replaced(x.shape, axis, 1))
 
 
 def log_sum_exp(c: Composer, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:

@@ -77,6 +77,8 @@ class Weighted(Summing):
     bias: Constant | None = None
     steps: Constant | None = None
     """Of compressed weights, for each output channel: `weights / steps` takes few values."""
+    takes_codes: bool = False
+    """The input is int8 codes, whose step has been multiplied into `weights` and `steps`."""
     axis: int = 1
     """The axis of the channels."""
     sealed: bool = False

@@ -1,4 +1,8 @@
-"""The table behind each activation. Sigmoid, tanh and GELU are Apple's; other knots are `ours`."""
+"""The table behind each activation.
+
+Those for sigmoid, tanh, GELU, exp2, log2, the roots and the reciprocal are Apple's, word for word
+(`compiler`). The others are `ours`.
+"""
 
 import math
 from collections.abc import Callable
@@ -27,9 +31,14 @@ def _sampled(
     return Table.build(knots, mode=mode, resolution=resolution, **rest)
 
 
+def _root(power: float) -> Callable[[float], float]:
+    """Range reduction leaves an input from 0.5 to 2, so the knots below that are not read."""
+    return lambda x: x**power if x >= 0.5 else 0
+
+
 _ODD: dict[str, Any] = {"absolute": True, "negative": Negative.NEGATE}
-# A negative input gives zero (`silicon`; sbryngelson/ane-guide).
-_POSITIVE: dict[str, Any] = {"absolute": True, "negative": Negative.ZERO, "limits": (0, _INF)}
+# A negative input gives zero (`silicon`, M1; sbryngelson/ane-guide).
+_POSITIVE: dict[str, Any] = {"negative": Negative.ZERO, "limits": (0, _INF)}
 
 _TABLES: dict[str, Nonlinearity] = {
     "relu": "relu",
@@ -39,11 +48,10 @@ _TABLES: dict[str, Nonlinearity] = {
     "erf": _sampled(math.erf, TableMode.FROM_ZERO, 3, limits=(0, 4), outputs=(0, 1), **_ODD),
     "sine": _sampled(lambda x: math.sin(math.tau * x), TableMode.FROM_ZERO, 5, **_ODD),
     "exp2": _sampled(math.exp2, TableMode.EXP2, 5, limits=(-25, 16), outputs=(0, _INF)),
-    "log2": _sampled(math.log2, TableMode.LOG2, 6, 0.5, outputs=(-_INF, _INF), **_POSITIVE),
-    "sqrt": _sampled(math.sqrt, TableMode.SQRT, 4, outputs=(0, _INF), **_POSITIVE),
-    "rsqrt": _sampled(
-        lambda x: max(x, 0.5) ** -0.5, TableMode.RSQRT, 4, outputs=(_INF, 0), **_POSITIVE
-    ),
+    # Apple's table takes +inf to 0.
+    "log2": _sampled(math.log2, TableMode.LOG2, 6, 0.5, outputs=(-_INF, 0), **_POSITIVE),
+    "sqrt": _sampled(_root(0.5), TableMode.SQRT, 4, outputs=(0, _INF), **_POSITIVE),
+    "rsqrt": _sampled(_root(-0.5), TableMode.RSQRT, 4, outputs=(_INF, 0), **_POSITIVE),
     "reciprocal": _sampled(
         lambda x: 1 / x, TableMode.RECIPROCAL, 6, 0.5, limits=(0, _INF), outputs=(_INF, 0), **_ODD
     ),

@@ -32,6 +32,7 @@ def takes(steps: Steps, op: ops.Weighted, x: View, shape: Dims) -> bool:
             return False
     return (
         not (steps.config.palettes and op.steps)
+        and not op.takes_codes
         and x.shape[op.axis] < products.most_terms(steps)
         and shape[op.axis] <= _ROW * LARGEST.height
         and (op.shift in _EXACT_SHIFTS or not isinstance(nonlinearity(op.activation), Table))

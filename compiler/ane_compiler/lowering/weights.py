@@ -6,6 +6,7 @@ import numpy as np
 
 from ane_arch.modes import PALETTE_BITS
 from ane_compiler.graph import ops
+from ane_compiler.graph.integer_sums import integer_sums
 from ane_compiler.layers import Convolution
 from ane_compiler.lowering.activations import nonlinearity
 from ane_compiler.lowering.steps import Steps
@@ -15,16 +16,18 @@ _LARGEST_BIAS, _LEAST_SCALE = 8192, 2.0**-14
 
 
 def convolution(steps: Steps, op: ops.Weighted) -> Convolution:
-    gain, scale = math.ldexp(1, op.shift), None
+    gain, scale, shift = math.ldexp(1, op.shift), None, op.shift
     weights, bias = op.weights * gain, op.bias and op.bias * gain
     palettised = steps.config.palettes and op.steps is not None
-    if palettised and op.steps and (shared := _shared(weights, bias, op.steps * gain)):
+    if exact := integer_sums(op):
+        weights, bias, scale, shift = exact
+    elif palettised and op.steps and (shared := _shared(weights, bias, op.steps * gain)):
         weights, bias, scale = shared
     return Convolution(
         steps.halves(weights, "weights").reshape((*weights.shape, 1, 1)[:4]),
         bias and steps.halves(bias, "bias"),
         activation=nonlinearity(op.activation),
-        shift=op.shift,
+        shift=shift,
         palettised=palettised,
         scale=scale and scale.astype(np.float16),
     )

@@ -133,6 +133,8 @@ def _shift_sums(node: Node, peaks: Peaks, notes: list[str]) -> Node:
     if not isinstance(op, ops.Summing) or not peak:
         return node
     if isinstance(op, ops.Weighted):
+        if op.takes_codes:
+            return node  # Its sums are exact.
         terms = op.weights.now[0].size
         largest = max(_peak(op.weights.now), 0 if op.bias is None else _peak(op.bias.now))
     else:

@@ -99,6 +99,10 @@ QUESTIONS = {
         lambda x, most: np.isfinite(x).all() and len(np.unique(x)) <= most,
         "whether the weights fit a palette",
     ),
+    "whole": Question(
+        lambda x, most: (x == x.round()).all() and np.abs(x).max() <= most,
+        "whether the weights are int8 codes",
+    ),
     "within": Question(
         lambda x, least, most: least <= np.abs(x).min() and np.abs(x).max() < most,
         "the range of the post-scales and the biases",

@@ -1,0 +1,56 @@
+"""How a layer sums when its inputs and its weights are both int8 codes.
+
+The codes are summed exactly, and the steps multiply afterwards: r(r(sum) * r(x_step * w_step)).
+An M5 Pro does so with a step for each channel (`silicon`; `int-dot-channel-step`). That it does
+the same with one step for the tensor is `ours`, and so is the bias.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ane_compiler.graph import ops
+from ane_compiler.weights.constants import Constant
+
+_LARGEST_CODE = 255
+"""Of a byte, less its zero point."""
+_GRID_BITS = 16
+"""The accumulator counts in units of 2^-16."""
+_SPARE_BITS = 14
+"""A product of codes has 16 bits. These remain for the terms, if a bias keeps half of the range."""
+_LARGEST_BIAS = 2.0**14
+_LIFT = 14
+"""Post-scales are stored times 2^14, so FP16 holds every step from 2^-28 to 2 in full."""
+_NORMAL = (2.0**-14, 2.0**15)
+_PAST_A_TIE = 1 + 2.0**-40
+"""NumPy rounds ties to even, and the engine away from zero."""
+
+
+class IntegerSums(NamedTuple):
+    """The result is (weights . x + bias) * scale / 2 ** shift."""
+
+    weights: Constant
+    bias: Constant | None
+    scale: Constant
+    shift: int
+
+
+def integer_sums(op: ops.Weighted) -> IntegerSums | None:
+    """None unless the inputs and the weights are codes, and the steps and the bias are in range.
+
+    Each code is stored times a power of two: the greatest at which no sum can overflow, as that
+    leaves the most bits for a bias.
+    """
+    if not op.takes_codes or op.steps is None:
+        return None
+    terms = op.weights.size // op.weights.shape[0]
+    below_one = _GRID_BITS - max(_SPARE_BITS - (terms - 1).bit_length(), 0)
+    unit, steps = 2.0**-below_one, op.steps.astype(np.float64)
+    codes = op.weights.apply("codes", op.steps)
+    bias, scale = op.bias and op.bias / steps * unit, steps * (2.0**_LIFT * _PAST_A_TIE)
+    fits = (
+        scale.decide("within", *_NORMAL)
+        and codes.decide("whole", _LARGEST_CODE)
+        and (bias is None or bias.decide("within", 0, _LARGEST_BIAS))
+    )
+    return IntegerSums(codes * unit, bias, scale, _LIFT - below_one) if fits else None
