@@ -15,13 +15,15 @@ _PLACES = 129
 
 class VectorUnit(wiring.Component):
     """Carries each run's place alongside lanes of `latency` stages. The owner drives the lanes'
-    inputs in the cycle in which `i` moves; a run without `emits` gives no output.
+    inputs in the cycle in which `i` fires; a run without `emits` gives no output.
 
     Latency `latency` + 2, a run a cycle. Back-pressure freezes the lanes, and `i.ready` does not
     depend on `o.ready`. `tick` clocks the lanes while they are empty.
     """
 
     def __init__(self, lanes: LaneArray, latency: int) -> None:
+        if not 1 <= latency < _PLACES - 1:
+            raise ValueError(f"latency must be from 1 to {_PLACES - 2}, not {latency}")
         self._lanes, self._latency = lanes, latency
         self._result = data.StructLayout({"data": len(lanes.o), "place": Place})
         super().__init__(
@@ -34,6 +36,8 @@ class VectorUnit(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # Lanes have no handshake. A shift register tracks which of their stages hold a result,
+        # and a FIFO holds those results' places, which saves a register for them in each stage.
         m = Module()
         m.submodules.lanes = lanes = self._lanes
         m.submodules.places = places = Fifo(Place, _PLACES, block_ram=True)

@@ -108,7 +108,7 @@ def test_every_sum_is_read_out(blocks):
 
 
 def test_a_multiplier_that_drops_too_much_fails(monkeypatch):
-    plant(monkeypatch, mac_lane.MacLane, "< _LEAST - UNSHIFTED", "<= _LEAST - UNSHIFTED")
+    plant(monkeypatch, mac_lane.MacLane, "< _LEAST_SHIFT", "<= _LEAST_SHIFT")
     with pytest.raises(pytest.fail.Exception, match="0x1c00 x 0x1c00: RTL 0, golden 1"):
         test_every_product([0x1C1C])
 

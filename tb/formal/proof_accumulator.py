@@ -16,7 +16,7 @@ def fits(value):
 
 
 def proof(_):
-    p = Proof(Accumulator())
+    p = Proof(Accumulator(), assumed=["update_and_drain_in_different_banks"])
     m, block, update, drain = p.m, p.block, p.block.update, p.block.drain
     watched = p.any_constant("watched", SumAddress)
 
@@ -24,8 +24,6 @@ def proof(_):
     term = p.any_input("wide_term", signed(WIDE.width - 1))
     p.assume("too_large_is_true", block.too_large == ~fits(term))
     p.assume("the_term_is_given", Mux(fits(term), block.term == term, block.negative == (term < 0)))
-    same_bank = update.address.bank == drain.address.bank
-    p.assume("banks_are_not_shared", ~(update.valid & drain.valid & same_bank))
 
     adds, restarts = p.past(update.valid & (update.address == watched)), p.past(update.first)
     total, begun = Signal(WIDE), Signal()

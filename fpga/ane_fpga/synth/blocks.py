@@ -16,9 +16,9 @@ from ane_rtl.memory.l2 import L2
 from ane_rtl.memory.result_dma import ResultDma
 from ane_rtl.memory.source_dma import SourceDma
 from ane_rtl.ne.accumulator import Accumulator
+from ane_rtl.ne.activation import ActivationUnit
 from ane_rtl.ne.convolver import Convolver
 from ane_rtl.ne.core import Core
-from ane_rtl.ne.interpolator import Interpolator
 from ane_rtl.ne.mac_lane import MacLane
 from ane_rtl.ne.post import PostProcessor
 from ane_rtl.pe.planar import PlanarEngine
@@ -55,7 +55,7 @@ class WholeCore(wiring.Component):
 BLOCKS: dict[str, Callable[[Config], wiring.Component]] = {
     "lane": lambda config: MacLane(config.int8_macs),
     "accumulator": lambda config: Accumulator(),
-    "lut": lambda config: Interpolator(),
+    "lut": lambda config: ActivationUnit(),
     "control_dma": ControlDma,
     "queues": lambda config: TaskManager(),
     "planner": Planner,

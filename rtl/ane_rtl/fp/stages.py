@@ -23,7 +23,7 @@ def multiply(m: Module, p: Stages, name: str, a: Expr, b: Expr) -> Expr:
 
 
 def add(m: Module, p: Stages, name: str, a: Expr, b: Expr) -> Expr:
-    """Three stages. A sum of zero is +0 (`silicon`)."""
+    """Three stages: order, align and add, normalise. A sum of zero is +0 (`silicon`, M1)."""
     p.stage(f"{name}1", addends=wide.order(m, f"{name}_order", a, b))
     p.stage(f"{name}2", sum=wide.align(m, f"{name}1_aligned", p.addends))
     normalised = wide.normalise_sum(m, f"{name}2_normalised", p.sum)

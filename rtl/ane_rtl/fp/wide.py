@@ -1,49 +1,69 @@
-"""Arithmetic behind the MAC: floats of 11 significant bits with an 8-bit exponent.
+"""Arithmetic behind the MAC: floats of 11 significant bits, as FP16, but with an 8-bit exponent.
 
-Every result is rounded to nearest, ties away from zero (`silicon`). That needs the first dropped
-bit of the exact magnitude and nothing below it. The exponent's range is `ours`.
+    result = the exact result, rounded to 11 bits, to nearest, ties away from zero
 
-Each function is short enough for one pipeline stage; `stages` strings them together.
+Records pin that rounding for the accumulator's readout, the LUT interpolator and the planar
+engine's addition (`silicon`, M1). That every other step rounds alike is `ours`, as is the
+exponent's range. `ane_golden.wide` is the golden twin.
+
+Ties away from zero need the first dropped bit of the exact magnitude, and nothing below it. So
+every operation gives an `Unrounded`, with that one bit more, and `rounded` adds it. Each function
+is short enough for one pipeline stage; stages.py strings them together.
+
+Worked example: 2048 + 1 = 2049 needs 12 bits. Its dropped bit is set, so the result is 2050.
+IEEE's ties to even would give 2048.
 """
 
 from amaranth import Cat, Const, Module, Mux, signed
 from amaranth.lib import data
 
 from ane_arch.modes import Format
-from ane_rtl.lib.logic import Expr, struct, wire
+from ane_rtl.lib.logic import Expr, clamp, low_mask, struct, wire
 
-Half = data.StructLayout({"fraction": 10, "exponent": 5, "sign": 1})
+FRACTION_BITS = 10
+SIGNIFICAND_BITS = FRACTION_BITS + 1
+EXPONENT_BITS = 8
+
+Half = data.StructLayout({"fraction": FRACTION_BITS, "exponent": 5, "sign": 1})
 HALF_BIAS = 15
+_HALF_INFINITY = 0x7C00
 
-Wide = data.StructLayout({"fraction": 10, "exponent": 8, "sign": 1})
+Wide = data.StructLayout({"fraction": FRACTION_BITS, "exponent": EXPONENT_BITS, "sign": 1})
 """Zero has exponent 0 and fraction 0; there are no subnormals and no infinities."""
 BIAS = 128
 ZERO = Wide.const({})
 ONE = Wide.const({"exponent": BIAS})
 
-Operand = data.StructLayout({"significand": 11, "exponent": 5, "sign": 1})
+Operand = data.StructLayout({"significand": SIGNIFICAND_BITS, "exponent": 5, "sign": 1})
 """A stored element, taken apart: significand * 2 ** (exponent - 25). Not normalised."""
-INTEGER_EXPONENT = HALF_BIAS + 10
-LOWEST = Operand.const({"significand": 1 << 10, "exponent": 31, "sign": 1})
+INTEGER_EXPONENT = HALF_BIAS + FRACTION_BITS
+"""The exponent of an `Operand` whose significand is its value."""
+LOWEST = Operand.const({"significand": 1 << FRACTION_BITS, "exponent": 31, "sign": 1})
 
 Unrounded = data.StructLayout(
-    {"half": 1, "fraction": 10, "exponent": signed(11), "one": 1, "sign": 1}
+    {"half": 1, "fraction": FRACTION_BITS, "exponent": signed(11), "one": 1, "sign": 1}
 )
-"""A normalised result with one bit too many. Without its leading `one`, it is zero."""
-Addends = data.StructLayout({"big": Wide, "small": 11, "distance": 4, "subtracts": 1})
-RawSum = data.StructLayout({"magnitude": 14, "exponent": 8, "sign": 1})
-Units = data.StructLayout({"count": 11, "too_many": 1})
+"""A normalised result with its first dropped bit, `half`. Without a leading `one`, it is zero."""
+
+Addends = data.StructLayout({"big": Wide, "small": SIGNIFICAND_BITS, "distance": 4, "subtracts": 1})
+"""The larger addend, and the significand of the other, `distance` binades below it."""
+_GUARD_BITS = 2
+_ALIGNED_BITS = SIGNIFICAND_BITS + _GUARD_BITS
+RawSum = data.StructLayout({"magnitude": _ALIGNED_BITS + 1, "exponent": EXPONENT_BITS, "sign": 1})
+"""Before it is normalised. `exponent` is the larger addend's."""
+Units = data.StructLayout({"count": SIGNIFICAND_BITS, "too_many": 1})
+"""A size in units of a stored format's last bit."""
 
 
 def unpack(m: Module, name: str, raw: Expr, element: Expr) -> Expr:
-    """Exponent 31 is an ordinary binade (`ours`), and a NaN is +inf (`silicon`)."""
+    """Exponent 31 is an ordinary binade (`ours`), and a NaN is +inf (`silicon`, M1)."""
     half = wire(m, f"{name}_half", raw, Half)
     is_nan = wire(m, f"{name}_is_nan", half.exponent.all() & half.fraction.any())
     from_half = struct(
         m,
         f"{name}_from_half",
         Operand,
-        significand=Cat(Mux(is_nan, 0, half.fraction)[:10], half.exponent.any()),
+        significand=Cat(Mux(is_nan, 0, half.fraction)[:FRACTION_BITS], half.exponent.any()),
         exponent=half.exponent | (half.exponent == 0),
         sign=half.sign & ~is_nan,
     )
@@ -57,7 +77,7 @@ def unpack(m: Module, name: str, raw: Expr, element: Expr) -> Expr:
         exponent=INTEGER_EXPONENT,
         sign=negative,
     )
-    return wire(m, name, Mux(element == Format.FP16, from_half, from_byte), from_half.shape())
+    return wire(m, name, Mux(element == Format.FP16, from_half, from_byte), Operand)
 
 
 def unpack_half(m: Module, name: str, raw: Expr) -> Expr:
@@ -96,6 +116,22 @@ def with_sign(m: Module, name: str, value: Expr, sign: Expr) -> Expr:
     return struct(m, name, Wide, fraction=value.fraction, exponent=value.exponent, sign=sign)
 
 
+def negated(m: Module, name: str, value: Expr) -> Expr:
+    return with_sign(m, name, value, ~value.sign)
+
+
+def fraction_places(value: Expr) -> Expr:
+    """How many bits of the significand lie below the binary point."""
+    return clamp(BIAS + FRACTION_BITS - value.exponent, SIGNIFICAND_BITS)
+
+
+def truncated(m: Module, name: str, value: Expr) -> Expr:
+    """The whole part."""
+    below_point = low_mask(wire(m, f"{name}_places", fraction_places(value)), FRACTION_BITS)
+    fields = {"fraction": value.fraction & ~below_point, "sign": value.sign}
+    return struct(m, name, Wide, **fields, exponent=Mux(value.exponent < BIAS, 0, value.exponent))
+
+
 def less(a: Expr, b: Expr) -> Expr:
     """-0 is not less than +0."""
     a_negative = is_negative(a)
@@ -105,7 +141,7 @@ def less(a: Expr, b: Expr) -> Expr:
 
 def unrounded(m: Module, name: str, sign: Expr, bits: Expr, exponent: Expr) -> Expr:
     """From 12 `bits`, the top one of which has the biased `exponent`."""
-    fields = {"half": bits[0], "fraction": bits[1:11], "one": bits[11]}
+    fields = {"half": bits[0], "fraction": bits[1:SIGNIFICAND_BITS], "one": bits[SIGNIFICAND_BITS]}
     return struct(m, name, Unrounded, **fields, exponent=exponent, sign=sign)
 
 
@@ -116,14 +152,20 @@ def rounded(m: Module, name: str, value: Expr, *, signed_zero: bool = True) -> E
     vanishes = wire(
         m, f"{name}_vanishes", ~value.one | (exponent < 0) | ((exponent == 0) & ~carries)
     )
-    too_large = exponent[8:].any() | (exponent[:8].all() & carries)
-    size = Mux(too_large, (1 << 18) - 1, Cat(value.fraction, exponent[:8]) + value.half)
+    too_large = exponent[EXPONENT_BITS:].any() | (exponent[:EXPONENT_BITS].all() & carries)
+    # With the exponent above the fraction, a carry out of the one steps the other.
+    size = Cat(value.fraction, exponent[:EXPONENT_BITS])
+    width = len(size)
+    size = Mux(too_large, (1 << width) - 1, size + value.half)
     sign = value.sign if signed_zero else value.sign & ~vanishes
-    return wire(m, name, Cat(Mux(vanishes, 0, size)[:18], sign), Wide)
+    return wire(m, name, Cat(Mux(vanishes, 0, size)[:width], sign), Wide)
 
 
 def normalise(m: Module, name: str, sign: Expr, integer: Expr, exponent: Expr) -> Expr:
-    """`integer` * 2 ** (`exponent` - BIAS), as an `Unrounded`."""
+    """`integer` * 2 ** (`exponent` - BIAS), as an `Unrounded`.
+
+    A binary search for the leading one: each level shifts left if the top bits are empty.
+    """
     width = len(integer)
     zeros: list[Expr] = []
     for level in reversed(range((width - 1).bit_length())):
@@ -132,15 +174,16 @@ def normalise(m: Module, name: str, sign: Expr, integer: Expr, exponent: Expr) -
         shifted = Mux(empty, integer.shift_left(places)[:width], integer)
         integer = wire(m, f"{name}_by{places}", shifted)
         zeros.insert(0, empty)
-    bits = integer.shift_left(12 - width)
+    bits = integer.shift_left(SIGNIFICAND_BITS + 1 - width)
     return unrounded(m, name, sign, bits, exponent + (width - 1) - Cat(zeros))
 
 
 def product(m: Module, name: str, a: Expr, b: Expr) -> Expr:
-    """As an `Unrounded`."""
+    """As an `Unrounded`. Two significands in [1, 2) give one in [1, 4)."""
     exact = wire(m, f"{name}_exact", significand(a) * significand(b))
-    bits = wire(m, f"{name}_bits", Mux(exact[21], exact[10:], exact[9:21]))
-    return unrounded(m, name, a.sign ^ b.sign, bits, a.exponent + b.exponent - BIAS + exact[21])
+    reaches_two, kept = exact[-1], SIGNIFICAND_BITS + 1
+    bits = wire(m, f"{name}_bits", Mux(reaches_two, exact[-kept:], exact[-kept - 1 : -1]))
+    return unrounded(m, name, a.sign ^ b.sign, bits, a.exponent + b.exponent - BIAS + reaches_two)
 
 
 def scaled(m: Module, name: str, value: Expr, power: Expr) -> Expr:
@@ -152,7 +195,7 @@ def order(m: Module, name: str, a: Expr, b: Expr) -> Expr:
     """The first third of an addition; `align` and `normalise_sum` follow."""
     swap = wire(m, f"{name}_swap", magnitude(a) < magnitude(b))
     distance = Mux(swap, b.exponent - a.exponent, a.exponent - b.exponent)
-    distance = wire(m, f"{name}_distance", distance, 8)
+    distance = wire(m, f"{name}_distance", distance, EXPONENT_BITS)
     return struct(
         m,
         name,
@@ -165,31 +208,36 @@ def order(m: Module, name: str, a: Expr, b: Expr) -> Expr:
 
 
 def align(m: Module, name: str, addends: Expr) -> Expr:
-    layout, big = data.StructLayout({"lost": 13, "kept": 13}), addends.big
-    small = wire(m, f"{name}_small", addends.small.shift_left(15) >> addends.distance, layout)
-    # Two guard bits; borrowing for the lost ones makes the difference round down, as a sum does.
+    """The second third: shift the smaller addend under the larger, and add or subtract."""
+    layout, big = data.StructLayout({"lost": _ALIGNED_BITS, "kept": _ALIGNED_BITS}), addends.big
+    shifted = addends.small.shift_left(_ALIGNED_BITS + _GUARD_BITS) >> addends.distance
+    small = wire(m, f"{name}_small", shifted, layout)
+    # Borrowing for the lost bits makes a difference round down, as a sum does.
     addend = Mux(addends.subtracts, ~Cat(small.kept, 0), small.kept)
-    total = significand(big).shift_left(2) + addend + (addends.subtracts & ~small.lost.any())
+    carry = addends.subtracts & ~small.lost.any()
+    total = significand(big).shift_left(_GUARD_BITS) + addend + carry
     return struct(m, name, RawSum, magnitude=total, exponent=big.exponent, sign=big.sign)
 
 
 def normalise_sum(m: Module, name: str, raw: Expr) -> Expr:
-    return normalise(m, name, raw.sign, raw.magnitude, raw.exponent - 12)
+    return normalise(m, name, raw.sign, raw.magnitude, raw.exponent - (FRACTION_BITS + _GUARD_BITS))
 
 
 def count_units(m: Module, name: str, value: Expr, element: Expr) -> Expr:
     """The first half of a store. Subnormals and bytes are both whole multiples of a fixed unit."""
-    last_counted = Mux(element == Format.FP16, BIAS - HALF_BIAS, BIAS + 9)
+    last_counted = Mux(element == Format.FP16, BIAS - HALF_BIAS, BIAS + FRACTION_BITS - 1)
     places = wire(m, f"{name}_places", last_counted - value.exponent)
     halves = Mux(places[4:].any(), 0, significand(value) >> places[:4])
     return struct(m, name, Units, count=(halves + 1)[1:], too_many=places < 0)
 
 
 def store(m: Module, name: str, value: Expr, units: Expr, element: Expr) -> Expr:
-    """Round once more, onto FP16 (`silicon`) or onto a saturating byte (`ours`)."""
+    """Round once more, onto FP16 (`silicon`, M1) or a byte (`silicon`, M5 Pro). That a byte
+    saturates is `ours`."""
     exponent = (value.exponent - (BIAS - HALF_BIAS))[:5]
     finite = Mux(units.too_many, Cat(value.fraction, exponent), units.count)
-    half = wire(m, f"{name}_half", Mux(value.exponent > BIAS + HALF_BIAS, 0x7C00, finite), 15)
+    overflows = value.exponent > BIAS + HALF_BIAS
+    half = wire(m, f"{name}_half", Mux(overflows, _HALF_INFINITY, finite), Half.size - 1)
     half_sign = value.sign & (units.too_many | units.count.any() | is_zero(value))
 
     signed_limit, unsigned_limit = Mux(value.sign, 128, 127), Mux(value.sign, 0, 255)

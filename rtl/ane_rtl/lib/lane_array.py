@@ -9,6 +9,8 @@ from amaranth.lib.wiring import In, Out
 
 from ane_rtl.lib.logic import Expr
 
+_MOST_LANES = 256
+
 
 def pitch(shape: ShapeLike) -> int:
     """Bits from one lane to the next in an array's buses: whole halfwords, words or pairs."""
@@ -21,14 +23,14 @@ def spread(values: list[Expr], bits: int) -> Expr:
 
 
 class Lane(wiring.Component):
-    """What a `LaneArray` repeats: `i`, `index` and `o` are its own, and `shared` is everyone's.
+    """What a `LaneArray` repeats. A subclass declares the ports `i` and `o`, which are the lane's
+    own, and `shared`, which every lane gets alike. `index` is the lane's number.
 
     A lane has no reset and no handshake, and keeps its values within 32 bits, so that a
     simulator can run the array as one vectorised loop.
     """
 
-    def __init__(self, i: ShapeLike, shared: ShapeLike, o: ShapeLike) -> None:
-        super().__init__({"i": In(i), "index": In(8), "shared": In(shared), "o": Out(o)})
+    index: In(range(_MOST_LANES))
 
 
 class LaneArray(wiring.Component):
@@ -43,7 +45,11 @@ class LaneArray(wiring.Component):
         self, name: str, make_lane: Callable[[], Lane], count: int, visible: int | None = None
     ) -> None:
         self.kind, self.make_lane = name, make_lane
-        self.count, self.visible = count, visible or count
+        self.count, self.visible = count, count if visible is None else visible
+        if not 1 <= count <= _MOST_LANES:
+            raise ValueError(f"count must be from 1 to {_MOST_LANES}, not {count}")
+        if self.visible < 1 or count % self.visible:
+            raise ValueError(f"visible must divide the count of {count}, not be {visible}")
         sample = make_lane()
         sample._MustUse__silence = True
         self.in_pitch, self.out_pitch = pitch(sample.i.shape()), pitch(sample.o.shape())

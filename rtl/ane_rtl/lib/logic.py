@@ -47,6 +47,11 @@ def maximum(a: Expr, b: Expr) -> Expr:
     return Mux(a < b, b, a)
 
 
+def clamp(value: Expr, most: int) -> Expr:
+    """To the range from 0 to `most`, in as few bits as that takes."""
+    return Mux(value < 0, 0, Mux(value > most, most, value))[: most.bit_length()]
+
+
 def low_mask(count: Expr, width: int) -> Expr:
     """`count` ones, in `width` bits."""
     return ~(Const(-1, width) << count)[:width]

@@ -41,6 +41,10 @@ class Stages:
         self.define(**values)
         self._prefixes.append(prefix)
 
+    def wait(self, prefix: str, cycles: int) -> None:
+        """Stages that only carry values, alongside a block of that latency."""
+        self._prefixes += [f"{prefix}{n + 1}" for n in range(cycles)]
+
     def __getattr__(self, name: str) -> Expr:
         defined_in, value = self._values[name]
         for prefix in self._prefixes[defined_in:]:

@@ -1,4 +1,17 @@
-"""The saturating Q16.16 accumulator, and its readout."""
+"""The saturating accumulator: a lane's sums, in 32-bit fixed point with 16 fraction bits (Q16.16).
+
+    sum += term         exactly, while the result lies in [-32768, 32768)
+    otherwise           the sum has overflowed, stays so, and reads out as an infinity
+
+That is `silicon` (M1), and `ane_golden.mac.accumulate` and `read_out` are its golden twins. That
+the first overflow decides the infinity's sign is `ours`, and so are the 32 sums and their banks.
+
+Worked example: 20000 + 20000 - 20000, although FP16 could hold every step.
+    20000           is 0x4E200000 on the grid
+    + 20000         gives 0x9C400000: two positive numbers made a negative one, so it overflowed
+    - 20000         changes nothing, and the sum reads out as 0x7C00, +infinity
+In the order 20000 - 20000 + 20000 it reads out as 0x74E2, which is 20000.
+"""
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
@@ -7,54 +20,56 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import SUMS
 from ane_rtl.fp import wide
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, struct, wire
 
+SUM_BITS = 32
 FRACTION_BITS = 16
-BANK_SUMS = SUMS // 2
+BANKS = 2
+BANK_SUMS = SUMS // BANKS
 
-Sum = data.StructLayout({"value": signed(32), "overflowed": 1})
+Sum = data.StructLayout({"value": signed(SUM_BITS), "overflowed": 1})
 """Of an overflowed sum, only the sign means anything: the side on which it first overflowed."""
-
-SumAddress = data.StructLayout({"index": range(BANK_SUMS), "bank": 1})
+SumAddress = data.StructLayout({"index": range(BANK_SUMS), "bank": range(BANKS)})
 Update = data.StructLayout({"valid": 1, "first": 1, "address": SumAddress})
-"""`first` starts the sum afresh."""
+"""Add the coming term to this sum. With `first`, the sum starts afresh from that term."""
 Drain = data.StructLayout({"valid": 1, "address": SumAddress})
+"""Read this sum out."""
 
 
 class Accumulator(wiring.Component):
-    """Two banks of 16 sums. A term a cycle, to any sum, the same one included; it cannot stall.
+    """Two banks of 16 sums, so that one can fill while the other drains. It takes a term every
+    cycle, for any sum, and cannot stall. Latency 2, from `update` to a sum that can be drained.
 
-    `term` and `carry`, which adds one to it, follow their `update` by a cycle, and the new sum
-    can be drained in the cycle after that. `drained` answers at once. Each bank has one read
-    port, so an update and a drain must not name the same bank together. A term that is
-    `too_large` overflows by itself, on the side given by `negative` (`ours`).
+    cycle  stage  registers  takes                                  does
+    0      read              update                                 reads the old sum
+    1      add    a_*        term, carry, too_large and negative    adds, and writes the new sum
+
+    `carry` adds one to the term. A term that is `too_large` for 32 bits overflows by itself, on
+    the side that `negative` gives (`ours`). `drained` answers `drain` in the same cycle.
     """
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "update": In(Update),
-                "term": In(signed(32)),
-                "carry": In(1),
-                "too_large": In(1),
-                "negative": In(1),
-                "drain": In(Drain),
-                "drained": Out(Sum),
-            }
-        )
+    update: In(Update)
+    term: In(signed(SUM_BITS))
+    carry: In(1)
+    too_large: In(1)
+    negative: In(1)
+    drain: In(Drain)
+    drained: Out(Sum)
 
     def elaborate(self, platform: object) -> Module:
-        # Stage R reads the old sum, or takes it from stage A, which adds and writes.
-        m, r_update, drain = Module(), self.update, self.drain
+        # A read-modify-write of a small RAM. An overflowed sum is not clamped: a flag says so, and
+        # only its sign is held, which saves a 32-bit multiplexer behind the adder.
+        m, update, drain = Module(), self.update, self.drain
         a_update = Signal(Update, reset_less=True)
         a_old = Signal(Sum, reset_less=True)
         a_new = Signal(Sum)
+
+        # Each bank has one read port, which serves the drain or else the update.
         banks = []
-        for bank in range(2):
+        for bank in range(BANKS):
             drains = drain.valid & (drain.address.bank == bank)
-            index = wire(
-                m, f"index{bank}", Mux(drains, drain.address.index, r_update.address.index)
-            )
+            index = wire(m, f"index{bank}", Mux(drains, drain.address.index, update.address.index))
             m.submodules[f"bank{bank}"] = memory = Memory(shape=Sum.size, depth=BANK_SUMS, init=[])
             read = memory.read_port(domain="comb")
             write = memory.write_port()
@@ -67,11 +82,13 @@ class Accumulator(wiring.Component):
             banks.append(read.data)
         m.d.comb += self.drained.eq(Mux(drain.address.bank, banks[1], banks[0]))
 
-        follows = wire(m, "r_follows", a_update.valid & (a_update.address == r_update.address))
-        stored = Mux(r_update.first, 0, Mux(r_update.address.bank, banks[1], banks[0]))
-        m.d.sync += [a_update.eq(r_update), a_old.eq(Mux(follows & ~r_update.first, a_new, stored))]
+        # Read. A sum that is being added to just now is not in the RAM yet, and is forwarded.
+        follows = wire(m, "r_follows", a_update.valid & (a_update.address == update.address))
+        stored = Mux(update.first, 0, Mux(update.address.bank, banks[1], banks[0]))
+        m.d.sync += [a_update.eq(update), a_old.eq(Mux(follows & ~update.first, a_new, stored))]
 
-        total = wire(m, "a_total", a_old.value + self.term + self.carry, signed(32))
+        # Add. Two's complement wraps when addends of one sign give a total of the other.
+        total = wire(m, "a_total", a_old.value + self.term + self.carry, signed(SUM_BITS))
         old_sign = a_old.value[-1]
         wraps = wire(m, "a_wraps", (old_sign == self.term[-1]) & (total[-1] != old_sign))
         sign = Mux(self.too_large, self.negative, total[-1] ^ wraps)
@@ -79,16 +96,24 @@ class Accumulator(wiring.Component):
             a_new.value.eq(Cat(total[:-1], Mux(a_old.overflowed, old_sign, sign))),
             a_new.overflowed.eq(a_old.overflowed | self.too_large | wraps),
         ]
+
+        Assertions(m, platform).always(
+            "update_and_drain_in_different_banks",
+            update.address.bank != drain.address.bank,
+            when=update.valid & drain.valid,
+        )
         return m
 
 
-_Scale = data.StructLayout({"sign": 1, "exponent": 8})
+_Scale = data.StructLayout({"sign": 1, "exponent": wide.EXPONENT_BITS})
+_INFINITY_POWER = 16
+"""2**16 is past FP16's largest number, and so is stored as an infinity."""
 
 
 def begin_readout(m: Module, name: str, total: Expr) -> tuple[Expr, Expr]:
-    """A sum as a magnitude and the rest, for `wide.normalise`. An overflow is an infinity."""
+    """A sum as a magnitude, and its sign and exponent. `wide.normalise` makes a float of them."""
     sign = total.value[-1]
     size = Mux(total.overflowed, 1, Mux(sign, -total.value, total.value))
-    exponent = Mux(total.overflowed, wide.BIAS + 16, wide.BIAS - FRACTION_BITS)
+    exponent = Mux(total.overflowed, wide.BIAS + _INFINITY_POWER, wide.BIAS - FRACTION_BITS)
     rest = struct(m, f"{name}_rest", _Scale, sign=sign, exponent=exponent)
-    return wire(m, f"{name}_size", size, 32), rest
+    return wire(m, f"{name}_size", size, SUM_BITS), rest

@@ -1,42 +1,78 @@
-"""One multiply-accumulate lane."""
+"""The MAC lane: one FP16 product a cycle, added to a fixed-point sum.
 
-from amaranth import Cat, Const, Module, Mux, signed
+    term = round(a * w * 2**16)     to nearest, ties away from zero
+    term = 0                        if exponent(a) + exponent(w) < -16
+    sum += term                     in Q16.16; see accumulator.py
+
+That is `silicon` (M1), and `ane_golden.mac.product` is its golden twin. The pipeline is `ours`.
+
+An operand arrives taken apart, as significand * 2**(exponent - 25) with FP16's biased exponent.
+So the product of two significands must move left by exponent_a + exponent_w - 34 places, for its
+last bit to be worth the accumulator's 2**-16.
+
+Worked example: 0.3 * -0.1.
+    a = 0x34CD      significand 1229, exponent 13
+    w = 0xAE66      significand 1638, exponent 11, negative
+    product         1229 * 1638 = 2013102
+    shift           13 + 11 - 34 = -10 places, and 2013102 / 2**10 = 1965.92
+    term            -1966, which is -0.029999
+"""
+
+from amaranth import Const, Module, Mux, signed
 from amaranth.lib import data
+from amaranth.lib.wiring import In, Out
 
 from ane_rtl.fp import wide
 from ane_rtl.lib.lane_array import Lane
-from ane_rtl.lib.logic import rotate_right, wire
+from ane_rtl.lib.logic import Expr, rotate_right, wire
 from ane_rtl.lib.pipeline import pipeline
-from ane_rtl.ne.accumulator import FRACTION_BITS, Accumulator, Drain, Sum, Update
+from ane_rtl.ne.accumulator import FRACTION_BITS, SUM_BITS, Accumulator, Drain, Sum, Update
 
 Factor = data.StructLayout({"operand": wide.Operand, "extra": signed(8)})
-"""`extra` belongs to a second tap, in int8 x int8 tasks; otherwise it is zero."""
+"""An activation or a weight. An int8 x int8 task does two taps a cycle, and `extra` is the second
+tap's byte; in any other task it is zero."""
 
 Command = data.StructLayout({"weight": Factor, "update": Update, "drain": Drain})
+"""What a core tells all its lanes: the weight, the sum to add to, and the sum to read out."""
 
 LATENCY = 4
 """Cycles from a command to the sum that it changes being ready to drain."""
 
 UNSHIFTED = 2 * wide.INTEGER_EXPONENT - FRACTION_BITS
-"""The sum of biased exponents at which a product's last bit is the accumulator's."""
-_LEAST = 2 * wide.HALF_BIAS - 16
-"""Below this sum, a product is dropped (`silicon`)."""
+"""34: the sum of biased exponents at which a product needs no shift."""
+_LEAST_EXPONENT_SUM = -16
+_LEAST_SHIFT = _LEAST_EXPONENT_SUM + 2 * wide.HALF_BIAS - UNSHIFTED
+"""-20: a product that would move further right is dropped."""
 _Shift = data.StructLayout({"bits": 3, "bytes": signed(4)})
-"""To the left, from a product to the accumulator."""
+"""A signed number of places to the left, read as 8 * `bytes` + `bits`."""
+_ALL_ONES = (1 << SUM_BITS) - 1
 
 
 class MacLane(Lane):
-    """`i` times the shared weight, rounded onto the Q16.16 grid, ties away from zero, and added
-    to one of 32 sums (`silicon`). A product a cycle; it cannot stall. `o` is the drained sum.
+    """Takes an activation and a command every cycle, and cannot stall. Latency 4.
+
+    cycle  stage     registers  does
+    0      shift                adds the exponents, and shifts the activation by `bits`
+    1      multiply  s_*        multiplies the significands
+    2      align     m_*        shifts by `bytes` and rounds; the accumulator reads the old sum
+    3      add       t_*        the accumulator adds the term, and writes the new sum
+
+    `o` is the sum that `shared.drain` names, in the same cycle. Without `int8_macs` there is no
+    second multiplier, and `extra` is ignored.
     """
+
+    i: In(Factor)
+    shared: In(Command)
+    o: Out(Sum)
 
     def __init__(self, int8_macs: bool = True) -> None:
         self._int8_macs = int8_macs
-        super().__init__(Factor, Command, Sum)
+        super().__init__()
 
     def elaborate(self, platform: object) -> Module:
-        # The shift by bits comes ahead of the multiplier, where the operand is narrow. One rotation
-        # by bytes then serves both directions: a mask tells the bytes that wrapped round.
+        # The job is a multiplication, one signed shift, and a rounding. A 32-bit shifter that goes
+        # both ways would be most of the lane, so the shift is split: its bits are done ahead of
+        # the multiplier, where the operand is narrow, and only whole bytes are left for after it.
         m = Module()
         m.submodules.accumulator = accumulator = Accumulator()
         a, w = self.i.operand, self.shared.weight.operand
@@ -50,37 +86,52 @@ class MacLane(Lane):
                 sign=a.sign ^ w.sign,
                 extra=self.i.extra * self.shared.weight.extra,
             )
+
             p.stage(
                 "m",
                 product=p.a * p.w,
-                back=(-p.shift.bytes)[:2],
-                dropped=Cat(p.shift).as_signed() < _LEAST - UNSHIFTED,
+                bytes_right=(-p.shift.bytes)[:2],
                 leftward=p.shift.bytes > 0,
+                dropped=p.shift.as_value().as_signed() < _LEAST_SHIFT,
             )
-            places = p.back.shift_left(3)
-            rotated = wire(m, "m_rotated", rotate_right(wire(m, "m_wide", p.product, 32), places))
-            low = wire(m, "m_low", Mux(p.dropped, 0, Const((1 << 32) - 1) >> places))
-            size = wire(m, "m_size", rotated & Mux(p.leftward, (1 << 32) - 1, low))
-            rounds_up = rotated[-1] & ~p.leftward & ~p.dropped
-            wrapped = p.leftward & (rotated & low).any()
-            # Negating is inverting and adding one, and so shares the carry that rounds. The only
-            # size with its top bit set that fits is 2^31, which is its own negative.
+
+            size, rounds_up, lost = _align(m, p.product, p.bytes_right, p.leftward, p.dropped)
+            # -(size + rounds_up) is ~size + (1 - rounds_up), so one carry both rounds and negates.
+            # Of the sizes with their top bit set only -2**31 fits, and that is its own negative.
             negates = wire(m, "m_negates", p.sign & ~size[-1])
-            term = wire(m, "m_term", Mux(negates, ~size, size), signed(32))
-            m.d.comb += accumulator.update.eq(p.update)
+            term = wire(m, "m_term", Mux(negates, ~size, size), signed(SUM_BITS))
+            m.d.comb += accumulator.update.eq(p.update)  # A cycle ahead of its term.
             p.stage(
                 "t",
-                term=(term + p.extra)[:32] if self._int8_macs else term,
+                term=(term + p.extra)[:SUM_BITS] if self._int8_macs else term,
                 carry=rounds_up ^ negates,
-                too_large=wrapped | (size[-1] & (~p.sign | size[:-1].any())),
+                too_large=lost | (size[-1] & (~p.sign | size[:-1].any())),
             )
+
             m.d.comb += [
                 accumulator.term.eq(p.term),
                 accumulator.carry.eq(p.carry),
                 accumulator.too_large.eq(p.too_large),
                 accumulator.negative.eq(p.sign),
-                accumulator.drain.eq(self.shared.drain),
-                self.o.eq(accumulator.drained),
             ]
             assert p.depth + 1 == LATENCY
+        m.d.comb += [accumulator.drain.eq(self.shared.drain), self.o.eq(accumulator.drained)]
         return m
+
+
+def _align(
+    m: Module, product: Expr, bytes_right: Expr, leftward: Expr, dropped: Expr
+) -> tuple[Expr, Expr, Expr]:
+    """Shift a product by whole bytes. Gives its size, whether that rounds up, and whether bits
+    were lost off the top.
+
+    One rotation serves both directions, since left by one byte is right by three. After a right
+    shift, the bytes that wrapped round are the fraction, and its first bit decides the rounding.
+    After a left shift, they are the overflow.
+    """
+    places = bytes_right.shift_left(3)
+    rotated = wire(m, "m_rotated", rotate_right(wire(m, "m_wide", product, SUM_BITS), places))
+    low_bytes = wire(m, "m_low", Mux(dropped, 0, Const(_ALL_ONES) >> places))
+    size = wire(m, "m_size", rotated & Mux(leftward, _ALL_ONES, low_bytes))
+    rounds_up = rotated[-1] & ~leftward & ~dropped
+    return size, rounds_up, leftward & (rotated & low_bytes).any()

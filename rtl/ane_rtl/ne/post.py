@@ -1,4 +1,15 @@
-"""The post-processors: readout or fold, post-scale, activation, store."""
+"""The post-processors: what becomes of a sum before it is stored.
+
+    y = store(activation(x * (channel_scale * post_scale)))     each step rounded to 11 bits
+
+`x` is a sum from the accumulators. In a task that skips the MAC lanes it is instead an element
+itself, or the maximum or the product of a window's elements, plus a bias. `ane_golden.neural` is
+the golden twin. That the sum is rounded before it is scaled is `silicon` (M5 Pro); that the two
+scales are multiplied first is `ours`.
+
+Worked example: a sum of 2049, a post-scale of 0.75, and ReLU. The sum reads out as 2050, and
+2050 * 0.75 = 1537.5 is a tie, so the result is 1538. Rounding only once would give 1537.
+"""
 
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -12,32 +23,43 @@ from ane_rtl.layouts import Run, TermRun
 from ane_rtl.lib.lane_array import Lane, LaneArray, pitch, spread
 from ane_rtl.lib.logic import Expr, assign, low_mask, wire
 from ane_rtl.lib.pipeline import Stages, pipeline
-from ane_rtl.ne import interpolator
+from ane_rtl.ne import activation
 from ane_rtl.ne.accumulator import Sum, begin_readout
+from ane_rtl.ne.activation import ActivationUnit
 from ane_rtl.ne.drain import SumRun
-from ane_rtl.ne.interpolator import Interpolator
 from ane_rtl.ne.table_loader import Knot, Settings, TableLoader, TableWord
 from ane_rtl.plan import PostPlan
 from ane_rtl.streams import Sink, Source, fires, forward
 from ane_rtl.vector_unit import VectorUnit
 
 _Term = data.StructLayout({"valid": 1, "first": 1, "low": 5, "high": 5})
+"""One tap of a window. The lanes outside `low` to `high` - 1 see padding."""
 Shared = data.StructLayout(
     {"plan": PostPlan, "settings": Settings, "knot": Knot, "term": _Term, "channel_scale": 16}
 )
-_LATENCY = 15 + interpolator.LATENCY
+_LATENCY = 15 + activation.LATENCY
 
 
 class PostLane(Lane):
-    """`i` is a sum, or holds a stored element in its low half. `o` follows the last term of a
-    result by 32 cycles."""
+    """`i` is a sum, or holds a stored element in its low half. Latency 32, from a result's last
+    term; it cannot stall.
 
-    def __init__(self) -> None:
-        super().__init__(Sum, Shared, 16)
+    cycle  stage       registers    does
+    0-2    read out    u_*, n_*     makes a float of the sum or the element
+    3-4    fold        x_*, p_*     keeps the maximum or the product of a window's terms
+    5-7    bias        d_*, bias*   adds the bias, to a fold only
+    8-13   scale       c_*, f_*     multiplies the two scales, and the value by them
+    14-30  activation  s_*, lut.*   see activation.py
+    31     store       store_*      rounds onto FP16 or a byte
+    """
+
+    i: In(Sum)
+    shared: In(Shared)
+    o: Out(16)
 
     def elaborate(self, platform: object) -> Module:
         m, shared, plan = Module(), self.shared, self.shared.plan
-        m.submodules.lut = activation = Interpolator()
+        m.submodules.lut = unit = ActivationUnit()
         bias = floats.constant(m, "bias", Mux(plan.ne_op == NeOp.SUM, plan.sum_bias, 0))
         common = floats.constant(m, "post_scale", plan.post_scale, -plan.post_shift)
         with pipeline(m, term=shared.term, channel_scale=shared.channel_scale) as p:
@@ -46,21 +68,20 @@ class PostLane(Lane):
             self._fold(m, p)
             biased = floats.add(m, p, "bias", p.folded, bias)
             as_it_is = plan.from_lanes | (plan.ne_op == NeOp.BYPASS)
-            p.define(y=wire(m, "chosen", Mux(as_it_is, p.folded, biased), p.folded.shape()))
+            p.define(y=wire(m, "chosen", Mux(as_it_is, p.folded, biased), wide.Wide))
             own = wide.widen(m, "channel_parts", p.channel)
             p.stage("c", own=floats.round_off(m, p, "channel", own))
             p.stage("f", factor=floats.multiply(m, p, "scales", p.own, common))
             p.stage("s", scaled=floats.multiply(m, p, "scale", p.y, p.factor))
             m.d.comb += [
-                activation.activation.eq(plan.activation),
-                activation.settings.eq(shared.settings),
-                activation.knot.eq(shared.knot),
-                activation.x.eq(p.scaled),
+                unit.activation.eq(plan.activation),
+                unit.settings.eq(shared.settings),
+                unit.knot.eq(shared.knot),
+                unit.x.eq(p.scaled),
             ]
-            before = p.depth
-        with pipeline(m) as p:
-            m.d.comb += self.o.eq(floats.store(m, p, "store", activation.y, plan.result_format))
-            assert before + interpolator.LATENCY + p.depth == _LATENCY
+            p.wait("activation", activation.LATENCY)
+            m.d.comb += self.o.eq(floats.store(m, p, "store", unit.y, plan.result_format))
+            assert p.depth == _LATENCY
         return m
 
     def _load(self, m: Module, p: Stages) -> None:
@@ -70,18 +91,14 @@ class PostLane(Lane):
         operand = wide.unpack(m, "operand", self.i.value[:16], plan.src1_format)
         inside = (self.index >= term.low) & (self.index < term.high)
         rectified = wide.rectified(m, "rectified", operand, plan.src1_relu)
-        element = wire(
-            m,
-            "element",
-            Mux(inside, rectified, Mux(plan.pads_lowest, wide.LOWEST, 0)),
-            rectified.shape(),
-        )
+        padding = Mux(plan.pads_lowest, wide.LOWEST, 0)
+        element = wire(m, "element", Mux(inside, rectified, padding), wide.Operand)
         exponent = element.exponent + (wide.BIAS - wide.INTEGER_EXPONENT)
         p.stage(
             "u",
             size=Mux(plan.from_lanes, size, element.significand),
             sign=Mux(plan.from_lanes, rest.sign, element.sign),
-            exponent=Mux(plan.from_lanes, rest.exponent, exponent)[:8],
+            exponent=Mux(plan.from_lanes, rest.exponent, exponent)[: wide.EXPONENT_BITS],
         )
         p.stage(
             "x", x=floats.round_off(m, p, "n", wide.normalise(m, "u_x", p.sign, p.size, p.exponent))
@@ -100,8 +117,12 @@ class PostLane(Lane):
 
 
 class PostProcessor(wiring.Component):
-    """`vector_width` results a cycle from `sums`, or a tap a cycle from `terms` (every other cycle,
-    for a product); latency 34. It takes nothing from `load_table` until the table is in place."""
+    """A row of `vector_width` lanes, which all cores share (`ours`).
+
+    It takes a run a cycle from `sums`, or a tap a cycle from `terms` (every other cycle, for a
+    product). Latency 34; back-pressure on `o` freezes the lanes. From `load_table` until the table
+    is in place it takes nothing. `saturations` counts the overflowed sums of the last cycle's run.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -127,7 +148,7 @@ class PostProcessor(wiring.Component):
         m.submodules.loader = loader = TableLoader()
         wiring.connect(m, wiring.flipped(self.table), loader.i)
         sums, terms, shared = self.sums.payload, self.terms.payload, lanes.shared
-        rounding = Signal()
+        rounding = Signal()  # The second cycle of a product's term.
         with m.If(unit.i.ready):
             m.d.sync += rounding.eq(unit.i.valid & (self.plan.ne_op == NeOp.PRODUCT))
         is_open = wire(m, "is_open", ~loader.loading & ~rounding)

@@ -1,6 +1,13 @@
-"""Takes a table record from the kernel stream, and prepares it for the interpolators."""
+"""The table loader: turns a table's record in the kernel stream into what the interpolators use.
 
-from amaranth import Cat, Module, Mux, Signal, signed
+    value[n] = knot n, as a `Wide`
+    rise[n]  = value[n] - value[n - 1], rounded
+
+`ane_arch.table` has the record's layout. The golden twin, `ane_golden.lut._interpolate`, subtracts
+at every look-up; subtracting once, here, is `ours`.
+"""
+
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -26,34 +33,40 @@ _VALUES = {
     "high_slope": table.HIGH_SLOPE,
     "high_intercept": table.HIGH_INTERCEPT,
 }
+_RESOLUTION_LIMIT = 255
+"""Knots that are closer or further apart than this give the same results as at this."""
+INDEX_BITS = table.SEGMENTS.bit_length()
+
 Settings = data.StructLayout(
     {
         **dict.fromkeys(_VALUES, Wide),
-        "resolution": signed(9),
+        "resolution": range(-_RESOLUTION_LIMIT, _RESOLUTION_LIMIT + 1),
         **{name: field.width for name, field in Control.fields.items()},
     }
 )
-Knot = data.StructLayout(
-    {"valid": 1, "index": range(table.SEGMENTS + 1), "value": Wide, "rise": Wide}
-)
+"""All of the record but its knots."""
+Knot = data.StructLayout({"valid": 1, "index": INDEX_BITS, "value": Wide, "rise": Wide})
 """`rise` is from the knot before."""
 
 
 class TableLoader(wiring.Component):
-    """A word a cycle, in order; latency 7. `loading` lasts from `start` until all is in place.
-    `unknown_mode` pulses if the record names no mode that exists."""
+    """Takes a word a cycle, in order, and cannot stall. Latency 7.
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "start": In(1),
-                "i": Sink(TableWord, always_ready=True),
-                "settings": Out(Settings),
-                "knot": Out(Knot),
-                "loading": Out(1),
-                "unknown_mode": Out(1),
-            }
-        )
+    cycle  stage     does
+    0-2    widen     makes a `Wide` of the FP16 word
+    3      sort      keeps a setting, or remembers a knot
+    3-6    subtract  the knot before from this one
+
+    `loading` lasts from `start` until all is in place. `unknown_mode` pulses if the record names
+    no mode that exists.
+    """
+
+    start: In(1)
+    i: Sink(TableWord, always_ready=True)
+    settings: Out(Settings)
+    knot: Out(Knot)
+    loading: Out(1)
+    unknown_mode: Out(1)
 
     def elaborate(self, platform: object) -> Module:
         m, word, settings = Module(), self.i.payload, self.settings
@@ -70,14 +83,14 @@ class TableLoader(wiring.Component):
                         with m.Case(index):
                             m.d.sync += settings[name].eq(p.knot)
                     with m.Case(table.RESOLUTION):
-                        limited = maximum(minimum(p.raw.as_signed(), 255), -255)
-                        m.d.sync += settings.resolution.eq(limited)
+                        limited = minimum(p.raw.as_signed(), _RESOLUTION_LIMIT)
+                        m.d.sync += settings.resolution.eq(maximum(limited, -_RESOLUTION_LIMIT))
                     with m.Case(table.CONTROL):
                         for name, field in Control.fields.items():
                             m.d.sync += settings[name].eq(p.raw[field.low : field.high + 1])
                         mode = p.raw.bit_select(Control.mode.low, Control.mode.width)
                         m.d.comb += self.unknown_mode.eq(~mode.matches(*TableMode))
-            negated = wide.with_sign(m, "v_negated", previous, ~previous.sign)
+            negated = wide.negated(m, "v_negated", previous)
             p.stage("k", rise=floats.add(m, p, "rise", p.knot, negated))
             is_knot = (p.index >= table.KNOTS.start) & (p.index < table.KNOTS.stop)
             m.d.comb += assign(self.knot, value=p.knot, rise=p.rise)

@@ -2,7 +2,7 @@
 
 from amaranth import Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
-from amaranth.lib.wiring import In
+from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_rtl.fp import wide
@@ -24,8 +24,9 @@ _ONE = wide.Operand.const({"significand": 1 << 10, "exponent": wide.HALF_BIAS})
 class WindowCell(Lane):
     """Keeps one lane's element, or zero if no read of the window covers that lane."""
 
-    def __init__(self) -> None:
-        super().__init__(16, Control, Factor)
+    i: In(16)
+    shared: In(Control)
+    o: Out(Factor)
 
     def elaborate(self, platform: object) -> Module:
         m, control = Module(), self.shared

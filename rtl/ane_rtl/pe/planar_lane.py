@@ -2,6 +2,7 @@
 
 from amaranth import Module, Mux
 from amaranth.lib import data
+from amaranth.lib.wiring import In, Out
 
 from ane_arch import modes
 from ane_arch.modes import PeCondition, PeOp, SecondSource, TaskType
@@ -21,8 +22,9 @@ class PlanarLane(Lane):
     """Every operation is (a + addend) * factor, then a scale and a bias. `o` follows `i` by 17
     cycles: a stored element or, for the reducer, a `Wide`."""
 
-    def __init__(self) -> None:
-        super().__init__(Pair, Shared, wide.Wide.size)
+    i: In(Pair)
+    shared: In(Shared)
+    o: Out(wide.Wide.size)
 
     def elaborate(self, platform: object) -> Module:
         m, plan = Module(), self.shared.plan

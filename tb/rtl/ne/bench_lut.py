@@ -18,8 +18,9 @@ WAVES = {
     "lane 0": [
         f"unit.lanes.lane0.logic.lut.{name}"
         for name in (
-            *("x[18:0]", "i_index[5:0]", "i_beyond", "o_near[18:0]", "o_rise[18:0]"),
-            *("o_weight[18:0]", "y[18:0]"),
+            *("x[18:0]", "interpolator.fetch_index[5:0]", "interpolator.on_tail"),
+            *(f"interpolator.multiply_{part}[18:0]" for part in ("near", "rise", "fraction")),
+            "y[18:0]",
         )
     ],
 }
