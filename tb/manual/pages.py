@@ -53,6 +53,12 @@ def spans(text):
     return [part.content for part in parts if part.type == "code_inline"]
 
 
+def rows(text):
+    """The cells of each row of each table, as they are written."""
+    lines = (line for line in text.splitlines() if line.startswith("| "))
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+
+
 def anchors(text):
     """As GitHub makes them."""
     tokens = _tokens(text)
