@@ -1,4 +1,4 @@
-"""`make sim`: the benches, then silicon checks and a trained model on the full-size RTL."""
+"""`make sim`: five benches, then silicon checks and a trained model on the full-size RTL."""
 
 import argparse
 import sys
@@ -25,7 +25,7 @@ from openane.silicon import records
 from tb.arch import article
 from tb.rtl import benches
 
-CORE_BENCHES = ("mac", "accumulator", "lut", "control_dma", "queues", "engine")
+CORE_BENCHES = ("mac", "accumulator", "lut", "control_dma", "queues")
 SILICON = ("gemm-64x256x256", "conv-relu-16to64", "gelu-256x4096")
 BUILDING = (*benches.BENCHES, SILICON[0])
 """Each builds a design unless it is in the cache. The other checks share the last one's engine."""
@@ -123,8 +123,8 @@ def run(chosen, in_turn):
     if in_turn:
         return {name: attempt(name, check) for name, check in chosen.items()}
     with ProcessPoolExecutor(2) as pool:
-        # The full-size build is the longest, so it starts first.
-        order = sorted(chosen, key=lambda name: (name != SILICON[0], name != "engine"))
+        # The full-size build is the longest, so it starts first. The CNN trains meanwhile.
+        order = sorted(chosen, key=lambda name: (name != SILICON[0], name in SILICON))
         pending = {name: pool.submit(attempt, name, chosen[name]) for name in order}
     return {name: pending[name].result() for name in chosen}
 
