@@ -1,6 +1,7 @@
 """The `.hwx` files that Apple's compiler writes: Mach-O with its own load commands (`compiler`)."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ane_arch.errors import InputError
 from ane_arch.formats.reader import take, text, unpack
@@ -48,12 +49,13 @@ def read_hwx(raw: bytes) -> Program:
     body = threads[_PROGRAM_FLAVOUR][0] + 8
     links = unpack(raw, body + 8, f"{BARS}Q", "the BAR table")
     words_minus_1, task_count = unpack(raw, body + 0x810, "II", "the task count")
+    ports = [_port(raw, at, symbols, links) for at in threads[_PORT_FLAVOUR]]
     return Program(
         descriptors=sections["__text"],
         first_bytes=4 * (words_minus_1 + 1),
         task_count=task_count,
         kernel=sections.get("__const", b""),
-        ports=tuple(_port(raw, at, symbols, links) for at in threads[_PORT_FLAVOUR]),
+        ports=_as_the_model_named(ports),
         buffer_bytes={
             bar: sizes[link]
             for bar, link in enumerate(links)
@@ -90,19 +92,30 @@ def _port(raw: bytes, command: int, symbols: dict[str, int], links: tuple[int, .
     body = command + 8
     direction, name_at, element = unpack(raw, body + 0x0C, "I8xII", "a port")
     name = text(raw, command + name_at, "a port's name")
+    # Newer compilers leave `@output` out of the symbol, so it has a name of its own.
+    symbol = text(raw, command + unpack(raw, body + 0x74, "I", "a port")[0], "a port's symbol")
     what = f"port {name!r} at byte {command}"
     if direction not in (_INPUT, _OUTPUT):
         raise InputError(f"{what} has unknown direction {direction}")
     if element not in _ELEMENTS:
         raise InputError(f"{what} has unsupported element type {element}")
-    if not symbols.get(name) or symbols[name] not in links:
+    if not symbols.get(symbol) or symbols[symbol] not in links:
         raise InputError(f"{what} is not in the BAR table")
     return Port(
-        # Core ML appends this to the name that the model gave.
-        name=name.removesuffix("@output") if name.removesuffix("@output") not in symbols else name,
-        bar=links.index(symbols[name]),
+        name=name,
+        bar=links.index(symbols[symbol]),
         is_output=direction == _OUTPUT,
         format=_ELEMENTS[element],
         shape=unpack(raw, body + 0x20, "4I", "a port"),
         strides=unpack(raw, body + 0x48, "4Q", "a port"),
+    )
+
+
+def _as_the_model_named(ports: list[Port]) -> tuple[Port, ...]:
+    """Core ML appends `@output` to an output's name. It stays where another port has the rest."""
+    taken = {port.name for port in ports}
+    short = (port.name.removesuffix("@output") for port in ports)
+    return tuple(
+        port if name in taken else replace(port, name=name)
+        for port, name in zip(ports, short, strict=True)
     )
