@@ -16,6 +16,9 @@ FULL = tuple(BLOCKS.values())
 SHORT = ((0x1F800, 18), (0x1F8C8, 12), *FULL[1:])
 """The packets of a 504-byte descriptor, which leaves out the kernel offsets and lengths."""
 
+LOG_EVENTS, LOG_END = 0x400, 0x22
+"""Header word 2 as Apple's compiler writes it: in every task, and added in the last."""
+
 _KNOWN = frozenset(ADDRESSES)
 
 
@@ -80,7 +83,7 @@ def walk(first: bytes, count: int, read: Callable[[int, int], bytes]) -> Iterato
 
 def link(tasks: Sequence[Task]) -> bytes:
     """A descriptor stream, with each header pointing to the next descriptor."""
-    stream = b""
+    stream = bytearray()
     for number, original in enumerate(tasks):
         last = number == len(tasks) - 1
         task = Task(original.words, task_id=number, later_task=number > 0, last_task=last)
@@ -88,9 +91,10 @@ def link(tasks: Sequence[Task]) -> bytes:
         length = len(encode(task))
         end = start + length if last else round_up(start + length, ALIGNMENT)
         task.update(
+            log_events=task.log_events | LOG_EVENTS | LOG_END * last,
             next_bar_valid=not last,
             next_offset=0 if last else end,
             next_words_minus_1=0 if last else len(encode(tasks[number + 1])) // 4 - 1,
         )
         stream += encode(task).ljust(end - start, b"\0")
-    return stream
+    return bytes(stream)

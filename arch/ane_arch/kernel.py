@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ane_arch import table, tensors
 from ane_arch.modes import Activation, Format, NeOp, TaskType
-from ane_arch.sizes import LINE, ceil_div, round_up
+from ane_arch.sizes import LINE, round_up
 from ane_arch.task import Task
 
 STREAM_LIMIT = 1 << 26
@@ -29,19 +29,28 @@ class Share(NamedTuple):
     channels: range
 
 
-def shares(task: Task) -> Iterator[Share]:
-    """A group's shares, round by round.
+def deal(channels: int, cores: int) -> list[int]:
+    """How many of a round's channels each core takes: equal parts, and one more for the first
+    cores where they do not divide (`compiler`). 24 on 16 cores are 2 each on 8, then 1 each."""
+    each, extra = divmod(channels, cores)
+    return [each + (core < extra) for core in range(cores)]
 
-    A short last round is spread evenly (`compiler`); where it does not divide, late cores get
-    fewer channels or none (`ours`).
-    """
-    cores, total, first = 1 << task.cores_log2, task.out_channels, 0
-    while first < total:
-        size = min(1 << task.round_log2, ceil_div(total - first, cores))
-        for core in range(cores):
-            if first < total:
-                yield Share(core, range(first, min(first + size, total)))
-            first += size
+
+def rounds(task: Task) -> Iterator[range]:
+    """A group's output channels, round by round. Only the last round can be short."""
+    size = 1 << task.cores_log2 + task.round_log2
+    channels = range(task.out_channels)
+    return (channels[first : first + size] for first in channels[::size])
+
+
+def shares(task: Task) -> Iterator[Share]:
+    """A group's shares: in each round, consecutive runs of channels from core 0 upward."""
+    for channels in rounds(task):
+        first = channels.start
+        for core, count in enumerate(deal(len(channels), 1 << task.cores_log2)):
+            if count:
+                yield Share(core, range(first, first + count))
+            first += count
 
 
 def fan_in(task: Task) -> int:
@@ -144,13 +153,15 @@ def pack(task: Task, kernel: Kernel) -> list[bytes]:
     streams = [bytearray(header) for _ in range(1 << task.cores_log2)]
     for group in range(task.groups if uses_lanes(task) else 0):
         for core, channels in shares(task):
-            streams[core] += _pack_round(task, kernel, group, slice(channels.start, channels.stop))
+            streams[core] += pack_round(task, kernel, group, channels)
         for stream in streams:
             stream += bytes(-len(stream) % LINE)
     return [bytes(stream) for stream in streams]
 
 
-def _pack_round(task: Task, kernel: Kernel, group: int, channels: slice) -> bytes:
+def pack_round(task: Task, kernel: Kernel, group: int, share: range) -> bytes:
+    """One core's bytes for one round."""
+    channels = slice(share.start, share.stop)
     parts = (part for part in (kernel.bias, kernel.scale) if part is not None)
     raw = b"".join(part[group, channels].astype("<f2").tobytes() for part in parts)
     if kernel.weights is None:

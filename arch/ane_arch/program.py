@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ane_arch import descriptor
+from ane_arch.config import BURST_BYTES
 from ane_arch.errors import InputError
 from ane_arch.faults import FaultCode
 from ane_arch.host import BARS, Manager
@@ -78,6 +79,21 @@ class Program:
     ports: tuple[Port, ...]
     buffer_bytes: Mapping[int, int]
     """Size of the buffer behind each BAR, for the ports and for scratch."""
+
+    @classmethod
+    def linked(
+        cls,
+        tasks: Sequence[Task],
+        kernel: bytes,
+        ports: tuple[Port, ...],
+        buffer_bytes: Mapping[int, int],
+    ) -> "Program":
+        """The program that runs `tasks` in order."""
+        # The kernel section follows the descriptors in memory, and must keep its alignment there.
+        stream = descriptor.link(tasks)
+        stream += bytes(-len(stream) % BURST_BYTES)
+        first_bytes = len(descriptor.encode(tasks[0]))
+        return cls(stream, first_bytes, len(tasks), kernel, ports, buffer_bytes)
 
     def __post_init__(self) -> None:
         longest = min(4 * (Manager.words_minus_1.limit + 1), len(self.descriptors))

@@ -34,8 +34,11 @@ def test_ports_are_those_of_the_manifest():
 def test_anec_round_trip_with_either_header(header):
     program, raw = relu_program(), write_anec(relu_program())
     again = read_anec(raw[:header] + raw[0x1000:])
-    assert again.descriptors == program.descriptors
-    assert [(p.name, p.is_output) for p in again.ports] == [("bar4", False), ("bar5", True)]
+    assert [(p.name, p.is_output) for p in again.ports] == [("bar4", True), ("bar5", False)]
+    (task,), (before,) = again.tasks(), program.tasks()
+    before.update(src1_bar=5, result_bar=4)
+    assert task.words == before.words
+    assert write_anec(again) == raw
 
 
 def damaged(raw, places):

@@ -18,7 +18,11 @@ def test_a_short_last_round_is_spread_evenly():
 
     assert sizes(768, cores_log2=4, round_log2=5) == [32] * 16 + [16] * 16
     assert sizes(3, cores_log2=2) == [1, 1, 1]
-    assert sizes(21, cores_log2=2, round_log2=2) == [4, 4, 4, 4, 2, 2, 1]
+    assert sizes(21, cores_log2=2, round_log2=2) == [4, 4, 4, 4, 2, 1, 1, 1]
+    assert sizes(24, cores_log2=4) == [1] * 24
+    assert sizes(24, cores_log2=4, round_log2=1) == [2] * 8 + [1] * 8
+    assert sizes(224, cores_log2=4, round_log2=4) == [14] * 16
+    assert sizes(1000, cores_log2=4, round_log2=4) == [16] * 48 + [15] * 8 + [14] * 8
 
 
 def test_a_sparse_stride_2_channel_is_laid_out_as_apples_compiler_does():

@@ -115,6 +115,8 @@ PLAN = {
         "unit_width": ("units__valid && width_log2 == {}", range(5)),
         "both_banks": "units__valid && banks.both",
         "phases": ("units__valid && weights.phases_log2 == {}", range(3)),
+        "uneven_round": "units__valid && share.each != 0 && share.extra != 0",
+        "uneven_turn": "units__valid && share.each != 0 && share.extra == 1 && turn != 0",
         "last_turn": "units__valid && &turn[2:0]",
         "unicast": "steps__valid && steps__payload.one_core && steps__payload.member != 0",
     },

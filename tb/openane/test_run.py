@@ -39,15 +39,15 @@ def test_run(folder, command, backend):
     report = json.loads(out)
     assert (status, report["tasks"], report["macs"], report["saturations"]) == (0, 1, 0, 0)
     assert ("cycles" in report) == (backend == "rtl")
-    assert np.array_equal(np.load("out.npz")["bar5"], np.maximum(X, 0))
+    assert np.array_equal(np.load("out.npz")["bar4"], np.maximum(X, 0))
 
 
 @pytest.mark.parametrize("array", [X[0], np.asfortranarray(X, np.float64), X.astype(">f4")])
 def test_ordinary_arrays_are_taken(folder, command, array):
-    np.savez("a=b.npz", bar4=array)
-    for argument in ("a=b.npz", "bar4=a=b.npz"):
+    np.savez("a=b.npz", bar5=array)
+    for argument in ("a=b.npz", "bar5=a=b.npz"):
         assert command("run", "relu.anec", "--input", argument, "--output", "out.npz")[0] == 0
-        assert np.array_equal(np.load("out.npz")["bar5"], np.maximum(X, 0))
+        assert np.array_equal(np.load("out.npz")["bar4"], np.maximum(X, 0))
 
 
 @pytest.mark.parametrize(
@@ -56,11 +56,11 @@ def test_ordinary_arrays_are_taken(folder, command, array):
         (["empty.anec", "--input", "x.npy"], "empty.anec: the file is empty"),
         (["cut.anec", "--input", "x.npy"], "cut.anec: truncated"),
         (["absent.anec"], "absent.anec: No such file"),
-        (["relu.anec"], "missing input 'bar4'"),
+        (["relu.anec"], "missing input 'bar5'"),
         (["relu.anec", "--input", "absent.npy"], "absent.npy: No such file"),
         (
             ["relu.anec", "--input", "image=x.npy"],
-            "no input is named 'image'; the program takes 'bar4'",
+            "no input is named 'image'; the program takes 'bar5'",
         ),
         (["relu.anec", "--input", "turned.npy"], "has shape (5, 3, 2, 1); expected (1, 2, 3, 5)"),
         (["relu.anec", "--input", "pickled.npy"], "pickled.npy: cannot be read"),

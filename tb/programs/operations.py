@@ -153,7 +153,7 @@ def _rounds(g, task):
 def _convolution(g, shape, element):
     task, features = _task(shape, element, any_format(g)), set()
     _window(g, task, [1, 1, 2, 3, 3, 5])
-    task.out_channels = g.random.choice([1, 2, 3, 17, 5, 16, 35, 70])
+    task.out_channels = g.random.choice([1, 2, 3, 17, 5, 24, 35, 70])
     if g.chance(0.3):
         _unicast(g, task)
     task.update(phases_x=1 + g.chance(0.2), phases_y=1 + g.chance(0.2))
@@ -193,6 +193,9 @@ def _convolution(g, shape, element):
         f"stride {task.stride_y}x{task.stride_x}",
     }
     features |= {f"palette {task.palette_bits}"} if task.palette else set()
+    last, cores = len(list(kernel.rounds(task))[-1]), 1 << task.cores_log2
+    if last > cores and last % cores:
+        features.add("uneven unicast round" if task.unicast else "uneven round")
     features |= {"int8 x int8 in pairs"} if kernel.is_paired(task) else set()
     meaning = reference.convolution(task, weights, bias, scale, table)
     return Operation("convolution", task, meaning, packed, features)

@@ -2,21 +2,36 @@
 
 import contextlib
 import struct
+from dataclasses import replace
 
 from ane_arch.descriptor import DescriptorError
 from ane_arch.errors import InputError
 from ane_arch.formats.reader import unpack
+from ane_arch.formats.upgrade import is_old, upgrade
 from ane_arch.host import BARS
 from ane_arch.modes import BY_DMA, TWO_SOURCES, Format, Route
 from ane_arch.program import FIRST_PORT_BAR, KERNEL_BAR, Port, Program
 from ane_arch.sizes import PAGE, ceil_div, round_up
+from ane_arch.task import HEADER
 
 _OPENING = "QIIQQII"
 _PAGES_AT, _SHAPES_AT, _SHAPE_BYTES = 0x28, 0xA8, 48
 _HEADER_SIZES = (0x1000, 0x800)
+"""Where the payload starts. The first is written: eiln/anecc writes it, and the libane of
+joshuaswarren/omarchy-ane reads it. The libane of eiln/ane reads the second."""
+_BAR_FIELDS = ("src1_bar", "src2_bar", "result_bar", "kernel_bar")
 
 
 def read_anec(raw: bytes) -> Program:
+    return upgrade(decode(raw)).program
+
+
+def write_anec(program: Program) -> bytes:
+    return encode(_outputs_first(program))
+
+
+def decode(raw: bytes) -> Program:
+    """The program exactly as it is stored."""
     payload, first_bytes, task_count, stream_bytes, kernel_bytes, _, outputs = unpack(
         raw, 0, _OPENING, "the header"
     )
@@ -42,7 +57,8 @@ def read_anec(raw: bytes) -> Program:
     bars = [bar for bar in bare.buffer_bytes if bar >= FIRST_PORT_BAR]
     if not written.intersection(bars):
         # The descriptors are damaged. The engine will say how, once it has its inputs.
-        written = set(bars[-outputs:] if FIRST_PORT_BAR in formats and outputs else bars[:outputs])
+        inputs_first = FIRST_PORT_BAR in formats or is_old(bare)
+        written = set(bars[-outputs:] if inputs_first and outputs else bars[:outputs])
     ports = []
     for bar in bars:
         *shape, plane, row = unpack(raw, _SHAPES_AT + _SHAPE_BYTES * bar, "6Q", "a port")
@@ -68,7 +84,32 @@ def _uses(program: Program) -> tuple[dict[int, Format], set[int]]:
     return {bar: Format(min(code, Format.FP16)) for bar, code in formats.items()}, written
 
 
-def write_anec(program: Program) -> bytes:
+def _outputs_first(program: Program) -> Program:
+    """libane takes buffer 4 + n for output n, and the inputs after those, so move the BARs."""
+    ports = (*program.outputs, *program.inputs)
+    bars = [port.bar for port in ports]
+    bars += [bar for bar in program.buffer_bytes if bar >= FIRST_PORT_BAR and bar not in bars]
+    moves = {old: new for new, old in enumerate(bars, FIRST_PORT_BAR) if old != new}
+    if not moves:
+        return program
+    stream, at = bytearray(program.descriptors), 0
+    with contextlib.suppress(DescriptorError):
+        for task in program.tasks():
+            for name in _BAR_FIELDS:
+                task.update(**{name: moves.get(task[name], task[name])})
+                address = task.fields[name].address
+                struct.pack_into("<I", stream, at + address - HEADER, task.words[address])
+            at = task.next_offset & ~3
+    return replace(
+        program,
+        descriptors=bytes(stream),
+        ports=tuple(replace(port, bar=moves.get(port.bar, port.bar)) for port in ports),
+        buffer_bytes={moves.get(bar, bar): size for bar, size in program.buffer_bytes.items()},
+    )
+
+
+def encode(program: Program) -> bytes:
+    """The program exactly as it is, whatever the order of its ports."""
     stream = program.descriptors
     payload = stream + bytes(-len(stream) % 16) + program.kernel
     header = bytearray(_HEADER_SIZES[0])

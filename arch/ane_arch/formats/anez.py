@@ -6,16 +6,17 @@ import math
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ane_arch.errors import InputError
-from ane_arch.formats import recipe
-from ane_arch.formats.anec import read_anec, write_anec
+from ane_arch.formats import anec, recipe
 from ane_arch.formats.recipe import Recipe
+from ane_arch.formats.upgrade import upgrade
 from ane_arch.modes import Format
 from ane_arch.program import Port, Program
 from ane_arch.sizes import check_memory
@@ -146,7 +147,7 @@ def write_anez(model: Model) -> bytes:
     described, arrays = recipe.describe(model.recipe)
     members = {
         _DESCRIPTION: json.dumps(description, indent=1).encode(),
-        _PROGRAM: write_anec(model.program),
+        _PROGRAM: anec.encode(model.program),
         **{f"table{n}.f16": x.table.astype("<f2").tobytes() for n, x in enumerate(model.lookups)},
         _RECIPE: json.dumps(described).encode(),
         **{f"array{n}.bin": raw for n, raw in enumerate(arrays)},
@@ -161,7 +162,7 @@ def read_anez(raw: bytes) -> Model:
     try:
         with zipfile.ZipFile(io.BytesIO(raw)) as archive:
             check_memory(sum(entry.file_size for entry in archive.infolist()), "the archive")
-            return _checked(_read(archive))
+            return _upgraded(_checked(_read(archive)))
     except InputError:
         raise
     except (
@@ -199,7 +200,7 @@ def _read(archive: zipfile.ZipFile) -> Model:
         described = json.loads(archive.read(_RECIPE))
         found = recipe.parse(described, lambda number: archive.read(f"array{number}.bin"))
     return Model(
-        read_anec(archive.read(_PROGRAM)),
+        anec.decode(archive.read(_PROGRAM)),
         variables("inputs"),
         variables("outputs"),
         tuple(lookup(*numbered) for numbered in enumerate(description["lookups"])),
@@ -228,3 +229,21 @@ def _checked(model: Model) -> Model:
     ):
         raise InputError(f"{_DESCRIPTION} does not describe {_PROGRAM}")
     return model
+
+
+def _upgraded(model: Model) -> Model:
+    """A conversion may add tasks, which belong to the layer of the task that they serve."""
+    program, starts = upgrade(model.program)
+    spans = pairwise(accumulate((layer.tasks for layer in model.layers), initial=0))
+    layers = tuple(
+        replace(layer, tasks=starts[end] - starts[first])
+        for layer, (first, end) in zip(model.layers, spans, strict=True)
+    )
+    moved = {old: end - 1 for old, end in enumerate(starts[1:])}
+    patches = tuple(
+        patch._replace(place=moved.get(patch.place, patch.place)) if patch.is_of_task else patch
+        for patch in model.recipe.patches
+    )
+    return replace(
+        model, program=program, layers=layers, recipe=replace(model.recipe, patches=patches)
+    )

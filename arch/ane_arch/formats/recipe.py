@@ -61,6 +61,10 @@ class Patch(NamedTuple):
     """The task's number, the constant's offset in the kernel section, or the lookup's number."""
     term: Term
 
+    @property
+    def is_of_task(self) -> bool:
+        return self.part not in ("constant", "table")
+
 
 @dataclass(frozen=True)
 class Recipe:

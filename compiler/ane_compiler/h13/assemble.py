@@ -1,6 +1,7 @@
 """From a fused graph to a program: selects steps, plans their memory and writes their tasks."""
 
 from dataclasses import dataclass, field, replace
+from itertools import count
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ane_arch.formats import anez
 from ane_arch.formats.recipe import Patch
 from ane_arch.host import Manager
 from ane_arch.modes import Format
-from ane_arch.program import KERNEL_BAR
+from ane_arch.program import FIRST_PORT_BAR, KERNEL_BAR
 from ane_arch.tensors import Layout, Shape
 from ane_compiler.graph.core import Graph, Origin, Value
 from ane_compiler.h13.builder import Builder, connect_lane
@@ -58,8 +59,12 @@ def assemble(graph: Graph, config: Config, *, chains: bool, weights_as_tiles: bo
     steps = selector.steps
     ports: dict[Buffer, Place] = {}
 
+    # The Linux driver's library expects the outputs first.
+    output_bars, input_bars = count(FIRST_PORT_BAR), count(FIRST_PORT_BAR + len(graph.outputs))
+
     def port(value: Value, format: Format, is_output: bool) -> tuple[int, View]:
-        bar, buffer = builder.next_bar(), Buffer(value.size, format, in_dram=True)
+        bar = next(output_bars if is_output else input_bars)
+        buffer = Buffer(value.size, format, in_dram=True)
         builder.add_port(anez.dense_port(bar, is_output, format, value.shape))
         ports[buffer] = Place(bar, 0)
         return bar, View.dense(buffer, value.shape)

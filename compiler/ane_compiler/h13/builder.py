@@ -2,8 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from ane_arch import descriptor
-from ane_arch.config import BURST_BYTES, Config
+from ane_arch.config import Config
 from ane_arch.errors import InputError
 from ane_arch.host import BARS
 from ane_arch.modes import Format
@@ -53,15 +52,12 @@ class Builder:
         return self._place(Port.packed("", SCRATCH_BAR, False, format, tuple(shape)))
 
     def _port(self, name: str, is_output: bool, shape: Sequence[int], format: Format) -> Tensor:
-        return self.add_port(Port.packed(name, self.next_bar(), is_output, format, tuple(shape)))
-
-    def next_bar(self) -> int:
         bar = FIRST_PORT_BAR + len(self._ports)
-        if bar >= BARS:
-            raise InputError(f"a program has at most {BARS - FIRST_PORT_BAR} inputs and outputs")
-        return bar
+        return self.add_port(Port.packed(name, bar, is_output, format, tuple(shape)))
 
     def add_port(self, port: Port) -> Tensor:
+        if port.bar >= BARS:
+            raise InputError(f"a program has at most {BARS - FIRST_PORT_BAR} inputs and outputs")
         self._ports.append(port)
         return self._place(port)
 
@@ -103,13 +99,5 @@ class Builder:
     def finish(self) -> Program:
         if not self.tasks:
             raise InputError("a program needs at least one task")
-        # The kernel section follows the descriptors in memory, and must keep its alignment there.
-        stream = descriptor.link(self.tasks)
-        return Program(
-            descriptors=stream + bytes(-len(stream) % BURST_BYTES),
-            first_bytes=len(descriptor.encode(self.tasks[0])),
-            task_count=len(self.tasks),
-            kernel=bytes(self._kernel),
-            ports=tuple(self._ports),
-            buffer_bytes=dict(self._buffer_bytes),
-        )
+        ports, sizes = tuple(self._ports), dict(self._buffer_bytes)
+        return Program.linked(self.tasks, bytes(self._kernel), ports, sizes)

@@ -2,9 +2,10 @@
 
 from itertools import groupby
 
+from ane_arch import kernel
 from ane_arch.config import SUMS
 from ane_arch.modes import Format
-from ane_arch.sizes import LINE, ceil_div, round_up
+from ane_arch.sizes import LINE, round_up
 from ane_compiler.lowering.steps import Steps
 from ane_compiler.lowering.views import Buffer, View
 from ane_compiler.target import cores_for, fitting_kmem
@@ -17,8 +18,7 @@ def write_kernels(steps: Steps, matrices: View, gain: float) -> tuple[list[View]
     groups, rows, depth = matrices.shape
     cores, per_round = cores_for(rows), _per_round(steps, matrices)
     rounds, rest = divmod(rows, cores * per_round)
-    even = ceil_div(rest, cores)
-    last_shares = (min(max(rest - core * even, 0), even) for core in range(cores))
+    last_shares = kernel.deal(rest, cores)
 
     # One buffer, because a task reads all its streams from one memory.
     buffer = Buffer(0, Format.FP16, in_dram=not steps.config.l2_to_kmem, alignment=LINE)
@@ -33,7 +33,7 @@ def write_kernels(steps: Steps, matrices: View, gain: float) -> tuple[list[View]
         if per_round == 1:
             stretches = [(first, 1, rounds + last)]
         elif last:
-            stretches.append((rows - rest + first * even, last, 1))
+            stretches.append((rows - rest + sum(last_shares[:first]), last, 1))
         for row, size, repeats in stretches:
             if repeats:
                 source = matrices.split(1, row, (count, size), (repeats, cores * size), (size, 1))

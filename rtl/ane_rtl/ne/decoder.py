@@ -146,7 +146,7 @@ class Decoder(wiring.Component):
         """This core's part of the next step, and the bytes that its longest move needs."""
         step, weights = self.next, self.weights
         channels = Signal(6, reset_less=True)
-        coming = channels_of(m, self.coming.share, self._core)
+        coming = channels_of(self.coming.share, self._core, weights.cores_log2)
         with m.If(self.take):
             m.d.sync += channels.eq(coming)
         slots = wire(m, "next_slots", channels << weights.phases_log2, 6)

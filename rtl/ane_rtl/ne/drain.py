@@ -13,7 +13,7 @@ from ane_rtl.lib.logic import assign, low_mask, struct, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.ne.accumulator import Sum
 from ane_rtl.ne.core import Readout
-from ane_rtl.ne.steps import Banks, Unit, sum_address
+from ane_rtl.ne.steps import Banks, ChannelOwner, Unit, sum_address
 from ane_rtl.plan import Geometry
 from ane_rtl.streams import Sink, Source
 
@@ -52,24 +52,20 @@ class Drain(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m, config, unit, geometry = Module(), self._config, self.units.payload, self.geometry
         phases_log2 = wire(m, "phases_log2", geometry.x.phased + geometry.y.phased)
-        members = loops.Loop(m, "member", unit.share.total)
+        channels = loops.Loop(m, "channel", unit.channels)
         phases = loops.Loop(m, "phase", wire(m, "phases", 1 << phases_log2, 3))
         rows = loops.Loop(m, "row", unit.patch.rows)
         columns = loops.Loop(m, "column", unit.patch.columns, self.run_limit)
-        within_core = loops.Loop(m, "within_core", unit.share.each)
-        core = Signal(4)
+        owner = ChannelOwner(m, unit.share)
 
         advance = wire(m, "advance", ~self.o.valid | self.o.ready)
         with m.If(self.units.valid & advance):
-            loops.advance(m, members, phases, rows, columns)
+            loops.advance(m, channels, phases, rows, columns)
             with m.If(loops.all_last(phases, rows, columns)):
-                within_core.step()
-                m.d.sync += core.eq(core + within_core.last)
-                with m.If(members.last):
-                    m.d.sync += [core.eq(0), within_core.index.eq(0)]
-                    m.d.comb += self.units.ready.eq(1)
+                owner.step(ends_turn=channels.last)
+                m.d.comb += self.units.ready.eq(channels.last)
 
-        slot = wire(m, "slot", within_core.index << phases_log2 | phases.index, 5)
+        slot = wire(m, "slot", owner.member << phases_log2 | phases.index, 5)
         lane_bits, run_bits = exact_log2(config.lanes), exact_log2(config.vector_width)
         lane = wire(m, "lane", (rows.index << unit.patch.width_log2) + columns.index, lane_bits)
         readout = struct(
@@ -85,7 +81,7 @@ class Drain(wiring.Component):
             "place",
             Place,
             group=unit.group,
-            channel=unit.channel + members.index,
+            channel=unit.channel + channels.index,
             y=(unit.y + rows.index) << geometry.y.phased | phases.index >> geometry.x.phased,
             x=(unit.x + columns.index) << geometry.x.phased
             | phases.index & low_mask(geometry.x.phased, 1),
@@ -98,7 +94,7 @@ class Drain(wiring.Component):
         with pipeline(
             m, advance, valid=self.units.valid, place=place, banks=unit.banks, last=self.units.ready
         ) as p:
-            p.stage("a", core=core, readout=readout, offset=lane & config.vector_width - 1)
+            p.stage("a", core=owner.core, readout=readout, offset=lane & config.vector_width - 1)
             m.d.comb += [self.read.eq((p.valid & advance) << p.core), self.readout.eq(p.readout)]
             m.d.comb += [self.draining.eq(p.valid), self.done.eq(p.valid & p.last & advance)]
             m.d.comb += self.done_banks.eq(p.banks)

@@ -8,9 +8,20 @@ from amaranth.utils import exact_log2
 from ane_arch.config import LOGICAL_CORES, Config
 from ane_rtl.layouts import CHANNEL, Tile
 from ane_rtl.lib import loops
-from ane_rtl.lib.logic import Expr, assign, minimum, registered, wire
+from ane_rtl.lib.logic import Expr, assign, low_mask, minimum, registered, wire
 from ane_rtl.ne.accumulator import BANK_SUMS
-from ane_rtl.ne.steps import Banks, Kind, Patch, Seek, Share, Step, Tap, Unit
+from ane_rtl.ne.steps import (
+    ROUND_CHANNELS,
+    Banks,
+    ChannelOwner,
+    Kind,
+    Patch,
+    Seek,
+    Share,
+    Step,
+    Tap,
+    Unit,
+)
 from ane_rtl.ne.taps import TapCounter, input_position
 from ane_rtl.plan import Geometry, WeightPlan
 from ane_rtl.streams import Sink, Source
@@ -58,8 +69,9 @@ class Schedule(wiring.Component):
 
         channel = Signal(CHANNEL)
         input_base = Signal(CHANNEL)
-        each = Signal(6)
-        in_round = Signal(10)
+        dealt = Signal(Share)
+        in_round = Signal(ROUND_CHANNELS)
+        in_turn = Signal(ROUND_CHANNELS)
         turn = Signal(range(LOGICAL_CORES))
         share = Signal(Share)
         banks = Signal(Banks)
@@ -70,9 +82,8 @@ class Schedule(wiring.Component):
 
         # With unicast, each tap is repeated for every channel of the turn, on its own input.
         unicast = self.geometry.own_channels
-        members = loops.Loop(m, "member", Mux(unicast, share.total, 1))
-        within_core = loops.Loop(m, "within_core", share.each)
-        core = Signal(range(LOGICAL_CORES))
+        channels = loops.Loop(m, "turn_channel", Mux(unicast, in_turn, 1))
+        owner = ChannelOwner(m, share)
         input_offset = Signal(CHANNEL)
         turn_inputs = Signal(CHANNEL)
         second = Signal()
@@ -80,13 +91,13 @@ class Schedule(wiring.Component):
 
         m.d.comb += [
             *assign(step, turn=turn, share=share, banks=banks, last_unit=last_unit),
-            *assign(step, core=core, member=within_core.index),
+            *assign(step, core=owner.core, member=owner.member),
             *assign(tap, group=tile.group, channel=input_base + input_offset + counter.channel),
             tap.y.eq(input_position(self.geometry.y, y, counter.row)),
             tap.x.eq(input_position(self.geometry.x, x, counter.column)),
             *assign(tap.tag, ones=1, first=1, last=1),
             *assign(self.units.payload, group=tile.group, channel=channel, y=y, x=x),
-            *assign(self.units.payload, patch=patch, share=share, banks=banks),
+            *assign(self.units.payload, patch=patch, channels=in_turn, share=share, banks=banks),
         ]
 
         def state(name: str, then: str, kind: Expr, when: Expr = 1, **fields: Expr) -> None:
@@ -104,7 +115,7 @@ class Schedule(wiring.Component):
         round_start = Mux(
             first_round, Mux(new_group, group_start, Seek.SAME_GROUP), Seek.NEXT_ROUND
         )
-        core0 = Share.const({"each": 1, "total": 1})
+        core0 = Share.const({"each": 0, "extra": 1})
 
         with m.FSM() as fsm:
             with m.State("idle"):
@@ -125,20 +136,26 @@ class Schedule(wiring.Component):
             state("table", "idle", Kind.TABLE, share=core0)
 
             with m.State("round"):
-                evenly = ((remaining - 1)[:CHANNEL] >> weights.cores_log2) + 1
-                m.d.sync += each.eq(minimum(evenly, Const(1) << weights.round_log2))
+                each = remaining >> weights.cores_log2
+                with m.If((each >> weights.round_log2).any()):
+                    m.d.sync += assign(dealt, each=Const(1) << weights.round_log2, extra=0)
+                with m.Else():
+                    extra = remaining & low_mask(weights.cores_log2, len(dealt.extra))
+                    m.d.sync += assign(dealt, each=each, extra=extra)
                 if config.dual_weights:
                     plain = ~(weights.sparse | weights.palette | weights.paired | unicast)
                     m.d.sync += dual.eq(plain & (tile.height << width_log2 <= config.lanes // 2))
                 m.next = "deal"
             with m.State("deal"):
                 m.d.sync += [
-                    in_round.eq(minimum(remaining, each << weights.cores_log2)),
+                    in_round.eq(dealt.each << weights.cores_log2 | dealt.extra),
                     turn.eq(0),
                 ]
                 m.next = "turn"
             with m.State("turn"):
-                m.d.sync += assign(share, each=each, total=minimum(in_round, each * config.cores))
+                extra = minimum(dealt.extra, config.cores)
+                m.d.sync += assign(share, each=dealt.each, extra=extra)
+                m.d.sync += in_turn.eq(Mux(one_turn, in_round, dealt.each * config.cores + extra))
                 m.d.sync += palette_loaded.eq(one_turn)
                 with m.If(weights.palette & ~palette_loaded):
                     m.next = "find_palette"
@@ -148,7 +165,8 @@ class Schedule(wiring.Component):
             state("palette", "unit", Kind.PALETTE)
 
             with m.State("unit"):
-                both = each << weights.phases_log2 > BANK_SUMS << dual
+                most = share.each + share.extra.any()
+                both = most << weights.phases_log2 > BANK_SUMS << dual
                 m.d.sync += assign(banks, bank=~banks.bank & ~both, both=both, dual=dual)
                 m.d.sync += [y.eq(tile.y + ys.index), x.eq(tile.x + xs.index)]
                 m.d.sync += assign(patch, rows=rows, columns=columns, width_log2=width_log2)
@@ -170,12 +188,12 @@ class Schedule(wiring.Component):
                 with m.If(go):
                     m.d.comb += [self.taps.valid.eq(1), self.steps.valid.eq(~opens_pair)]
                     m.d.sync += [second.eq(opens_pair), earlier_useful.eq(counter.useful)]
-                    members.step()
-                    within_core.step()
+                    channels.step()
+                    owner.step(ends_turn=channels.last)
                     following = input_offset + self.geometry.fan_in
-                    m.d.sync += [core.eq(core + within_core.last), input_offset.eq(following)]
-                    with m.If(members.last):
-                        m.d.sync += [core.eq(0), within_core.index.eq(0), input_offset.eq(0)]
+                    m.d.sync += input_offset.eq(following)
+                    with m.If(channels.last):
+                        m.d.sync += input_offset.eq(0)
                         m.d.sync += turn_inputs.eq(Mux(unicast, following, 0))
                         m.d.comb += counter.next.eq(1)
                         with m.If(counter.last):
@@ -191,15 +209,16 @@ class Schedule(wiring.Component):
 
             with m.State("next_turn"):
                 m.d.sync += [
-                    channel.eq(channel + share.total),
-                    remaining.eq(remaining - share.total),
+                    channel.eq(channel + in_turn),
+                    remaining.eq(remaining - in_turn),
                     input_base.eq(input_base + turn_inputs),
-                    in_round.eq(in_round - share.total),
+                    in_round.eq(in_round - in_turn),
+                    dealt.extra.eq(dealt.extra - share.extra),
                     turn.eq(turn + 1),
                 ]
-                with m.If(in_round != share.total):
+                with m.If(in_round != in_turn):
                     m.next = "turn"
-                with m.Elif(remaining != share.total):
+                with m.Elif(remaining != in_turn):
                     m.d.sync += first_round.eq(0)
                     m.next = "round"
                 with m.Else():

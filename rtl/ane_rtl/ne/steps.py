@@ -1,11 +1,11 @@
 """The words in which the schedule talks to the cores, the window and the drain."""
 
-from amaranth import Module, Mux
+from amaranth import Module, Mux, Signal
 from amaranth.lib import data, enum
 
-from ane_arch.config import LOGICAL_CORES
+from ane_arch.config import LOGICAL_CORES, SUMS
 from ane_rtl.layouts import CHANNEL, GROUP, POSITION, SIZE
-from ane_rtl.lib.logic import Expr, minimum, wire
+from ane_rtl.lib.logic import Expr, wire
 from ane_rtl.memory.fetcher import LANE
 
 
@@ -32,8 +32,9 @@ class Seek(enum.Enum, shape=3):  # type: ignore[call-arg]
     SAME_ROUND = 6
 
 
-Share = data.StructLayout({"each": 6, "total": 10})
-"""One turn of a round: cores take `each` channels, in order, until `total` are taken."""
+Share = data.StructLayout({"each": range(SUMS + 1), "extra": range(LOGICAL_CORES)})
+"""One turn's channels: every active core takes `each`, and the first `extra` take one more."""
+ROUND_CHANNELS = range(LOGICAL_CORES * SUMS + 1)
 
 Banks = data.StructLayout({"bank": 1, "both": 1, "dual": 1})
 """Where a work unit's sums lie. With `dual`, odd slots lie in the upper half of the lanes."""
@@ -82,6 +83,7 @@ Unit = data.StructLayout(
         "y": SIZE,
         "x": SIZE,
         "patch": Patch,
+        "channels": ROUND_CHANNELS,
         "share": Share,
         "banks": Banks,
     }
@@ -92,9 +94,27 @@ def uses_window(kind: Expr) -> Expr:
     return (kind == Kind.BIAS) | (kind == Kind.TAP) | (kind == Kind.SUM_BIAS)
 
 
-def channels_of(m: Module, share: Expr, core: Expr) -> Expr:
-    left = wire(m, "channels_left", share.total - share.each * core)
-    return wire(m, "channels", Mux(left < 0, 0, minimum(left, share.each)), len(share.each))
+def channels_of(share: Expr, core: int, cores_log2: Expr) -> Expr:
+    is_active = cores_log2 >= core.bit_length()
+    return Mux(is_active, share.each, 0) + (core < share.extra)
+
+
+class ChannelOwner:
+    """Follows a turn's channels in order: `core` has the present one, as its channel `member`."""
+
+    def __init__(self, m: Module, share: Expr) -> None:
+        self._m = m
+        self.core = Signal(range(LOGICAL_CORES), name="core")
+        self.member = Signal(range(SUMS), name="member")
+        has_extra = self.core < share.extra
+        is_last = Mux(has_extra, self.member == share.each, self.member + 1 == share.each)
+        self._ends_core = wire(m, "ends_core", is_last)
+
+    def step(self, ends_turn: Expr) -> None:
+        self._m.d.sync += [
+            self.core.eq(Mux(ends_turn, 0, self.core + self._ends_core)),
+            self.member.eq(Mux(ends_turn | self._ends_core, 0, self.member + 1)),
+        ]
 
 
 def sum_address(banks: Expr, slot: Expr) -> Expr:

@@ -94,7 +94,7 @@ class WeightBench:
         return np.where(self.present, stored, -1)[0, :, 0].T
 
     async def step(self, kind, stall=0.0, **fields):
-        dut, share, values = self.dut, dict.fromkeys(("each", "total"), self.task.out_channels), []
+        dut, share, values = self.dut, {"each": self.task.out_channels}, []
         word = pack(Step, kind=kind, share=share, **fields)
         dut.coming.value = dut.next.value = dut.step.value = word
         dut.take.value = 1
