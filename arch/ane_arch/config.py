@@ -14,6 +14,9 @@ SUMS = 32
 """Running sums in a lane, in two banks."""
 L2_BANK_BYTES = 16
 L2_LIMIT = 32 << 20
+L2_RING = 2 << 20
+"""The M1's L2 is a ring of so many bytes: a tensor that passes its end goes on at 0 (`compiler`).
+A larger L2 holds that tensor in one piece, and a smaller one refuses it."""
 BURST_BYTES = 256
 """The most that one read request asks for."""
 RUN_TIME = ("clock_mhz", "dram_latency_ns", "dram_gb_per_s")

@@ -30,7 +30,7 @@ MEANINGS = {
     FaultCode.UNIMPLEMENTED: "the task uses a mode that this engine does not implement",
     FaultCode.INCONSISTENT: "sizes or settings contradict each other",
     FaultCode.MISALIGNED: "an FP16 tensor or a kernel stream is not aligned",
-    FaultCode.L2_RANGE: "a tensor or a staging area reaches past the end of L2",
+    FaultCode.L2_RANGE: "a tensor or a staging area does not fit in L2",
     FaultCode.BROKEN_CHAIN: "a chained task has no partner that can take its data in order",
     FaultCode.KERNEL_SHORT: "a kernel stream ends early",
     FaultCode.BUS_ERROR: "a tensor or kernel transfer ended in a bus error",

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 class TaskType(IntEnum):
     NE = 0
+    POOL = 1
     UNARY = 2
     BINARY = 3
     OFFSET_GAIN = 4
@@ -15,6 +16,9 @@ class TaskType(IntEnum):
 TWO_SOURCES = (TaskType.BINARY, TaskType.OFFSET_GAIN, TaskType.BINARY_REDUCE)
 BINARY_TYPES = (TaskType.BINARY, TaskType.BINARY_REDUCE)
 REDUCING = (TaskType.UNARY_REDUCE, TaskType.BINARY_REDUCE)
+"""These reduce each channel to one pixel."""
+WINDOWED = (TaskType.NE, TaskType.POOL)
+"""These read a window for each output, and have an output size of their own."""
 
 
 class Format(IntEnum):
@@ -39,6 +43,7 @@ class Route(IntEnum):
     """By DMA, and left whole in L2. Sources only."""
     DRAM = 2
     CHAIN = 3
+    """Streamed from the task before, or into the task after."""
 
 
 BY_DMA = (Route.KEPT, Route.DRAM)
@@ -58,8 +63,13 @@ class Activation(IntEnum):
 
 
 class Padding(IntEnum):
+    """What a window reads outside the whole input."""
+
     ZERO = 0
     LOWEST = 1
+    """Minus infinity (`ours`: zero fits Apple's output too). The NE's sums and products read 0."""
+    EDGE = 2
+    """The nearest element."""
 
 
 class PeOp(IntEnum):

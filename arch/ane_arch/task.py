@@ -123,6 +123,7 @@ class Task(Registers):
     shape_greatest = Hint(0x34, 18, 16, COMPILER, "Greatest work-unit shape")
     cores_log2 = Field(0x34, 21, 19, COMPILER, "log2 of the active logical cores")
     context_in = Hint(0x34, 22, 22, COMPILER, "Context switch in")
+    common_flag = Hint(0x34, 23, 23, COMPILER, "Unknown; set in six convolutions of ResNet-50")
     context_out = Hint(0x34, 24, 24, COMPILER, "Context switch out")
     double_buffer = Hint(0x34, 26, 26, COMPILER, "Accumulator double buffering")
     ne_transpose = Field(0x34, 28, 28, COMPILER, "NE: store the result with C and W swapped")
@@ -131,17 +132,22 @@ class Task(Registers):
 
     src1_relu = Field(0x4800, 0, 0, OURS, "ReLU on source 1; never set in Apple's output")
     padding = Field(
-        0x4800, 3, 2, OURS, "What a maximum reads outside its input", enum=modes.Padding,
-        implemented=tuple(modes.Padding),
+        0x4800, 3, 2, COMPILER, "What a window reads outside its input; LOWEST's value is ours",
+        enum=modes.Padding, implemented=tuple(modes.Padding),
     )  # fmt: skip
     src2_relu = Field(0x4800, 4, 4, COMPILER, "ReLU on source 2")
+    l2_no_wrap = Field(
+        0x4800, 31, 31, OURS, "Laid out for a larger L2: passing the ring's end is a fault"
+    )
     src1_route = Field(0x4804, 1, 0, COMPILER, "Where source 1 comes from", enum=modes.Route)
     src1_dependency = Hint(0x4804, 3, 2, COMPILER, "Dependency mode; its effect is unknown")
     src1_alias = Hint(0x4804, 5, 4, COMPILER, "Alias flags")
     src1_l2_format = Hint(0x4804, 7, 6, COMPILER, "Element format in L2")
     src1_l2_interleave = Hint(0x4804, 11, 8, COMPILER, "Follows the DMA's interleave")
     src1_planar_alias = Hint(0x4804, 22, 20, COMPILER, "Alias flags")
-    src2_by_dma = Field(0x4804, 24, 24, COMPILER, "Source 2 comes by DMA; else it is resident")
+    src2_route = Field(
+        0x4804, 24, 23, COMPILER, "Where source 2 comes from; KEPT is ours", enum=modes.Route
+    )
     src1_l2_base = _bytes(0x4808, "Source 1 in L2: base")
     src1_l2_channel = _bytes(0x480C, "Source 1 in L2: channel stride")
     src1_l2_row = _bytes(0x4810, "Source 1 in L2: row stride")
@@ -167,7 +173,14 @@ class Task(Registers):
     result_l2_depth = _bytes(0x4840, "Result in L2: depth stride", hint=True)
     result_l2_group = _bytes(0x4844, "Result in L2: group stride")
 
-    reduction = Field(0x8800, 1, 0, COMPILER, "Reduction; minimum is ours", enum=modes.Reduction)
+    reduction = Field(
+        0x8800,
+        1,
+        0,
+        COMPILER,
+        "Reduction or pooling; a minimum, and pooling by sum, are ours",
+        enum=modes.Reduction,
+    )
     pe_op = Field(0x8800, 4, 2, SILICON, "Operation on two sources", enum=modes.PeOp)
     pe_relu = Field(0x8800, 5, 5, COMPILER, "ReLU after the bias; its place is ours")
     pe_condition = Field(
@@ -198,6 +211,7 @@ class Task(Registers):
     binary_point = Field(0xC804, 12, 8, COMPILER, "28, or 0 with int8 weights and in bypass")
     channel_scale = Field(0xC804, 14, 14, OURS, "FP16 post-scales follow each round's biases")
     activation = Field(0xC804, 17, 16, SILICON, "Activation", enum=modes.Activation)
+    edge_flag = Hint(0xC804, 18, 18, COMPILER, "Unknown; set exactly when `padding` is EDGE")
     ne_enable = Field(0xC804, 20, 20, SILICON, "Set in NE tasks; a table goes wrong without it")
     matrix_vector_bias = Hint(0xC808, 15, 0, COMPILER, "Always 0")
     sum_bias = Field(0xC80C, 15, 0, COMPILER, "AccBias, FP16; that it joins a sum last is ours")

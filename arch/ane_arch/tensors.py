@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ane_arch.modes import REDUCING, TWO_SOURCES, Format, Route, TaskType
+from ane_arch.config import L2_RING
+from ane_arch.modes import REDUCING, TWO_SOURCES, WINDOWED, Format, Route, TaskType
 from ane_arch.sizes import round_up
 from ane_arch.task import Task
 
@@ -74,11 +75,13 @@ class Window(NamedTuple):
     size: int = 1
     stride: int = 1
     pad: int = 0
+    pools: bool = False
 
     @property
     def padded(self) -> int:
-        """A stored kernel is padded to a multiple of its stride, and those taps can be non-zero."""
-        return round_up(self.size, self.stride)
+        """Positions fetched for one output. A stored kernel is padded to a multiple of its stride,
+        and those taps can be non-zero. The planar engine's window is not; it only leaves no gap."""
+        return max(self.size, self.stride) if self.pools else round_up(self.size, self.stride)
 
     def span(self, outputs: int) -> int:
         """Input positions, padding included, behind so many consecutive outputs."""
@@ -87,11 +90,12 @@ class Window(NamedTuple):
 
 def windows(task: Task) -> tuple[Window, Window]:
     """Along H, then along W."""
-    if task.task_type != TaskType.NE:
+    if task.task_type not in WINDOWED:
         return Window(), Window()
+    pools = task.task_type == TaskType.POOL
     return (
-        Window(task.kernel_height, task.stride_y, task.pad_top),
-        Window(task.kernel_width, task.stride_x, task.pad_left),
+        Window(task.kernel_height, task.stride_y, task.pad_top, pools),
+        Window(task.kernel_width, task.stride_x, task.pad_left, pools),
     )
 
 
@@ -100,20 +104,27 @@ def in_shape(task: Task) -> Shape:
 
 
 def out_shape(task: Task) -> Shape:
-    """Before output phases, reduction and transposition. The PE's is that of its input."""
-    if task.task_type != TaskType.NE:
+    """Before output phases, reduction and transposition. Without a window, it is the input's."""
+    if task.task_type not in WINDOWED:
         return in_shape(task)
     return Shape(task.groups, task.out_channels, task.out_height, task.out_width)
 
 
 def sources(task: Task) -> list[Tensor]:
-    first = _source(task, "src1", Route(task.src1_route))
-    if task.task_type not in TWO_SOURCES:
-        return [first]
-    return [first, _source(task, "src2", Route.DRAM if task.src2_by_dma else Route.RESIDENT)]
+    return [_source(task, name) for name in source_names(task)]
 
 
-def _source(task: Task, name: str, route: Route) -> Tensor:
+def source_names(task: Task) -> tuple[str, ...]:
+    """The prefixes of their fields."""
+    return ("src1", "src2") if task.task_type in TWO_SOURCES else ("src1",)
+
+
+def is_consumer(task: Task) -> bool:
+    """Whether a source is streamed from the task before."""
+    return any(task[f"{name}_route"] == Route.CHAIN for name in source_names(task))
+
+
+def _source(task: Task, name: str) -> Tensor:
     groups, channels, height, width = shape = in_shape(task)
     transposed = False
     is_gain = name == "src2" and task.task_type == TaskType.OFFSET_GAIN
@@ -127,7 +138,7 @@ def _source(task: Task, name: str, route: Route) -> Tensor:
             1 if task[f"{name}_broadcast_x"] else width,
         )
         transposed = bool(task[f"{name}_transpose"])
-    tensor = _tensor(task, name, route, shape, transposed, task.source_interleave)
+    tensor = _tensor(task, name, shape, transposed, task.source_interleave)
     return replace(tensor, is_gain=is_gain)
 
 
@@ -141,15 +152,12 @@ def result(task: Task) -> Tensor:
         transposed = task.ne_transpose
     elif task.task_type in REDUCING:
         shape = shape._replace(height=1, width=1)
-    route = Route(task.result_route)
-    return _tensor(task, "result", route, shape, bool(transposed), task.result_interleave)
+    return _tensor(task, "result", shape, bool(transposed), task.result_interleave)
 
 
-def _tensor(
-    task: Task, name: str, route: Route, shape: Shape, transposed: bool, interleave: int
-) -> Tensor:
+def _tensor(task: Task, name: str, shape: Shape, transposed: bool, interleave: int) -> Tensor:
     return Tensor(
-        route,
+        Route(task[f"{name}_route"]),
         Format(task[f"{name}_format"]),
         shape.transposed() if transposed else shape,
         transposed,
@@ -164,3 +172,36 @@ def staged_rows(task: Task, source: Tensor) -> int:
     if source.is_gain:
         return source.shape.height
     return min(source.shape.height, windows(task)[0].span(task.tile_height))
+
+
+class Area(NamedTuple):
+    """What a tensor takes of L2: all of itself, or its staging area."""
+
+    layout: Layout
+    shape: Shape
+    format: Format
+
+    @property
+    def end(self) -> int:
+        """Counted on past the end of the ring."""
+        return self.layout.end(self.shape, self.format.size)
+
+
+def l2_areas(task: Task) -> list[Area]:
+    areas, written = [], result(task)
+    for source in sources(task):
+        l2, shape = source.l2, source.shape
+        if source.route == Route.DRAM:
+            columns = min(shape.width, l2.channel // source.format.size)
+            shape = Shape(1, shape.channels, staged_rows(task, source), columns)
+            l2 = replace(l2, group=0)
+        if source.route != Route.CHAIN:
+            areas.append(Area(l2, shape, source.format))
+    if written.route == Route.RESIDENT:
+        areas.append(Area(written.l2, written.shape, written.format))
+    return areas
+
+
+def passes_ring(task: Task) -> bool:
+    """Whether an area ends beyond the M1's L2. Unless it is meant to wrap, set `l2_no_wrap`."""
+    return any(area.end > L2_RING for area in l2_areas(task))

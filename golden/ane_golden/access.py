@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ane_arch.errors import InputError
-from ane_arch.memory import Bytes, DeviceMemory
+from ane_arch.memory import Buffer, Bytes, DeviceMemory
 from ane_arch.modes import Format
 from ane_arch.tensors import Layout, Shape
 
@@ -24,9 +24,10 @@ class View:
 
     @classmethod
     def in_l2(cls, l2: Bytes, layout: Layout, shape: Shape, element: Format) -> "View":
-        view = cls(shape, element)
-        strides = (layout.group, layout.channel, layout.row, element.size)
-        view._pieces.append((tuple(map(range, shape)), l2[layout.base :], strides))
+        """L2 is a ring, which is the same as one memory mapped twice in a row."""
+        twice = DeviceMemory([Buffer(0, l2, True), Buffer(l2.size, l2, True)])
+        view = cls.in_dram(twice, 0, layout, shape, element)
+        assert view, "a tensor starts in L2, and is no longer than L2"
         return view
 
     @classmethod

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from ane_arch import kernel, modes, tensors
-from ane_arch.config import LOGICAL_CORES, SUMS, Config
+from ane_arch.config import L2_RING, LOGICAL_CORES, SUMS, Config
 from ane_arch.faults import FaultCode
 from ane_arch.modes import BY_DMA, Activation, Format, NeOp, Route, TaskType
 from ane_arch.sizes import LINE
 from ane_arch.task import Task
-from ane_arch.tensors import Layout, Tensor
+from ane_arch.tensors import Area, Layout, Tensor
 
 
 def static_fault(task: Task, bars: Sequence[int], config: Config) -> FaultCode:
@@ -21,15 +21,14 @@ def static_fault(task: Task, bars: Sequence[int], config: Config) -> FaultCode:
     if not _is_consistent(task, sources, result):
         return FaultCode.INCONSISTENT
     in_dram = [t for t in (*sources, result) if t.route in BY_DMA]
-    in_l2 = [_l2_area(task, t) for t in sources if t.route != Route.CHAIN]
-    in_l2 += [(result, result.l2, result.shape)] if result.route == Route.RESIDENT else []
+    in_l2 = tensors.l2_areas(task)
     if (
-        any(_is_odd(t, t.dram, bars[t.bar]) for t in in_dram)
-        or any(_is_odd(t, layout) for t, layout, _ in in_l2)
+        any(_is_odd(t.format, t.dram, bars[t.bar]) for t in in_dram)
+        or any(_is_odd(area.format, area.layout) for area in in_l2)
         or any((kernel_base(task, bars) | task[f"kernel{n}_offset"]) % LINE for n in _lanes(task))
     ):
         return FaultCode.MISALIGNED
-    if any(layout.end(shape, t.format.size) > config.l2_bytes for t, layout, shape in in_l2):
+    if not all(_fits_l2(task, area, config) for area in in_l2):
         return FaultCode.L2_RANGE
     ends = (task[f"kernel{n}_offset"] + task[f"kernel{n}_length"] for n in _lanes(task))
     if task.kernel_in_l2 and any(end > config.l2_bytes for end in ends):
@@ -43,10 +42,13 @@ def kernel_base(task: Task, bars: Sequence[int]) -> int:
 
 def can_chain(producer: Task, consumer: Task) -> bool:
     """Whether `consumer` can take the results of `producer` in the order produced."""
-    sent, taken = tensors.result(producer), tensors.sources(consumer)[0]
+    streamed = [source for source in tensors.sources(consumer) if source.route == Route.CHAIN]
+    if len(streamed) != 1 or consumer.task_type == TaskType.POOL:
+        return False
+    sent, (taken,) = tensors.result(producer), streamed
     if (
         (producer.task_type == TaskType.NE) == (consumer.task_type == TaskType.NE)
-        or taken.route != Route.CHAIN
+        or taken.is_gain
         or consumer.result_route == Route.CHAIN
         or sent.transposed
         or taken.transposed
@@ -76,8 +78,9 @@ def _lanes(task: Task) -> list[int]:
 def _has_zero(task: Task) -> bool:
     sizes = [*tensors.in_shape(task), task.in_depth, task.tile_height]
     sizes += [task.out_channels, task.out_height, task.out_width, task.out_depth]
-    if task.task_type == TaskType.NE:
+    if task.task_type in modes.WINDOWED:
         sizes += [task.kernel_width, task.kernel_height, task.stride_x, task.stride_y]
+    if task.task_type == TaskType.NE:
         sizes += [task.phases_x, task.phases_y, kernel.fan_in(task)]
     return 0 in sizes
 
@@ -90,6 +93,12 @@ def _is_implemented(task: Task, config: Config) -> bool:
     for name, field in Task.fields.items():
         if field.implemented is not None and task[name] not in field.implemented:
             return False
+    if task.task_type == TaskType.POOL:
+        return (
+            _is_named(task, "pe_condition", "reduction", "finish")
+            and {task.stride_x, task.stride_y} <= set(modes.STEPS)
+            and not any(task[f"src1_broadcast_{axis}"] for axis in "cyx")
+        )
     if task.task_type != TaskType.NE:
         return (
             _is_named(task, "pe_condition")
@@ -128,7 +137,7 @@ def _is_consistent(task: Task, sources: list[Tensor], result: Tensor) -> bool:
     if not all(_can_stage(task, source) for source in sources if source.route == Route.DRAM):
         return False
     if task.task_type != TaskType.NE:
-        return True
+        return task.task_type != TaskType.POOL or task.out_channels == task.in_channels
     if any(task[f"kernel{n}_length"] >= kernel.STREAM_LIMIT for n in _lanes(task)):
         return False
     if task.ne_op == NeOp.BYPASS and (task.kernel_width, task.kernel_height) != (1, 1):
@@ -153,15 +162,11 @@ def _can_stage(task: Task, source: Tensor) -> bool:
     return columns >= narrowest and rows_apart
 
 
-def _l2_area(task: Task, source: Tensor) -> tuple[Tensor, Layout, tensors.Shape]:
-    if source.route != Route.DRAM:
-        return source, source.l2, source.shape
-    l2, columns = source.l2, min(source.shape.width, source.l2.channel // source.format.size)
-    shape = tensors.Shape(1, source.shape.channels, tensors.staged_rows(task, source), columns)
-    return source, Layout(l2.base, 0, l2.channel, l2.row), shape
+def _fits_l2(task: Task, area: Area, config: Config) -> bool:
+    """On the ring, an area may pass the end, but not come round to its own start."""
+    base, wraps = area.layout.base, config.l2_bytes == L2_RING and not task.l2_no_wrap
+    return base < config.l2_bytes and area.end - base * wraps <= config.l2_bytes
 
 
-def _is_odd(tensor: Tensor, layout: Layout, bar: int = 0) -> bool:
-    return bool(
-        (bar | layout.base | layout.group | layout.channel | layout.row) % tensor.format.size
-    )
+def _is_odd(element: Format, layout: Layout, bar: int = 0) -> bool:
+    return bool((bar | layout.base | layout.group | layout.channel | layout.row) % element.size)

@@ -12,7 +12,7 @@ from ane_arch.config import Config
 from ane_arch.descriptor import DescriptorError
 from ane_arch.faults import Fault, FaultCode
 from ane_arch.memory import Buffer, DeviceMemory, Job, Outcome
-from ane_arch.modes import BY_DMA, Route, TaskType
+from ane_arch.modes import BY_DMA, WINDOWED, Padding, Route, TaskType
 from ane_arch.sizes import check_tensor
 from ane_arch.task import Task
 from ane_arch.tensors import Tensor
@@ -60,7 +60,7 @@ class Machine:
         """Tasks that run together: one, or the two of a chain."""
         tasks = enumerate(self._checked_tasks(memory, job))
         for number, task in tasks:
-            if task.src1_route == Route.CHAIN:
+            if tensors.is_consumer(task):
                 raise _JobEnded(FaultCode.BROKEN_CHAIN, number)
             if task.result_route != Route.CHAIN:
                 yield [(number, task)]
@@ -112,15 +112,16 @@ class _BoundTask:
 
     def _needed(self, source: Tensor) -> tensors.Shape:
         """Rows and columns that no tap reaches are not fetched, unless the source is kept."""
-        if self.task.task_type != TaskType.NE or source.route == Route.KEPT:
+        if self.task.task_type not in WINDOWED or source.route == Route.KEPT:
             return source.shape
-        down, across = tensors.windows(self.task)
+        whole, (down, across) = tensors.in_shape(self.task), tensors.windows(self.task)
+        least = int(self.task.padding == Padding.EDGE)
         height = down.span(self.task.out_height) - down.pad
         width = across.span(self.task.out_width) - across.pad
-        return source.shape._replace(
-            height=min(max(height, 0), source.shape.height),
-            width=min(max(width, 0), source.shape.width),
+        needed = whole._replace(
+            height=min(max(height, least), whole.height), width=min(max(width, least), whole.width)
         )
+        return needed.transposed() if source.transposed else needed
 
     def _find(self, tensor: Tensor, shape: tensors.Shape, *, writing: bool = False) -> View | None:
         if tensor.route == Route.CHAIN:
@@ -137,11 +138,13 @@ class _BoundTask:
         for shape in (tensors.in_shape(self.task), tensors.out_shape(self.task)):
             check_tensor(shape, "a task's tensor")
         values, earlier = [], counters["saturations"]
+        # Kept sources first: the other source may be the same tensor, named as resident.
+        for tensor, view in self.sources:
+            if view and tensor.route == Route.KEPT:
+                View.in_l2(self.l2, tensor.l2, tensor.shape, tensor.format).write(view.read())
         for tensor, view in self.sources:
             elements = view.read() if view else chained
             assert elements is not None
-            if tensor.route == Route.KEPT:
-                View.in_l2(self.l2, tensor.l2, tensor.shape, tensor.format).write(elements)
             values.append(wide.load(elements.swapaxes(1, 3) if tensor.transposed else elements))
         if self.task.task_type == TaskType.NE:
             y = neural.compute(self.task, values[0], self.streams, counters)

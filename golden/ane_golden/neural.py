@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ane_arch import kernel, tensors
-from ane_arch.modes import Activation, NeOp, Padding
+from ane_arch.modes import Activation, NeOp
 from ane_arch.sizes import check_tensor
 from ane_arch.task import Task
 from ane_golden import lut, mac, wide
+from ane_golden.padding import pad
 from ane_golden.streams import Streams
 from ane_golden.wide import Floats
 
@@ -19,7 +20,7 @@ def compute(task: Task, x: Floats, streams: Streams, counters: Counter[str]) -> 
 
     The order (sum, scale, activation) is `compiler`; how the scale rounds is `ours`.
     """
-    padded = _pad(task, wide.relu(x) if task.src1_relu else x)
+    padded = pad(task, wide.relu(x) if task.src1_relu else x)
     scale = wide.from_bits(task.post_scale) / 2.0**task.post_shift
     if kernel.uses_lanes(task):
         y, channel_scale = _convolve(task, padded, streams, counters)
@@ -42,20 +43,6 @@ def _by_distinct_value(streams: Streams, y: Floats) -> Floats:
     results = np.zeros(len(used))
     results[used] = lut.apply(streams.table, values.astype(np.float64))
     return results.take(codes)
-
-
-def _pad(task: Task, x: Floats) -> Floats:
-    """Exactly the positions that the taps reach."""
-    down, across = tensors.windows(task)
-    shape = (*x.shape[:2], down.span(task.out_height), across.span(task.out_width))
-    if x.shape == shape and not down.pad and not across.pad:
-        return x
-    check_tensor(shape, "a task's padded input")
-    lowest = task.ne_op == NeOp.MAXIMUM and task.padding == Padding.LOWEST
-    padded = np.full(shape, -wide.INFINITY if lowest else 0.0)
-    inner = padded[:, :, down.pad :, across.pad :][:, :, : x.shape[2], : x.shape[3]]
-    inner[...] = x[:, :, : inner.shape[2], : inner.shape[3]]
-    return padded
 
 
 def _terms(task: Task, padded: Floats) -> Iterator[Floats]:

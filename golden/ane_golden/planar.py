@@ -1,9 +1,12 @@
 """The planar engine. Its operations are `compiler`; its roundings and its reducer are `ours`."""
 
+import functools
 import math
 import struct
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ane_arch import tensors
 from ane_arch.modes import (
@@ -18,6 +21,7 @@ from ane_arch.modes import (
 )
 from ane_arch.task import Task
 from ane_golden import wide
+from ane_golden.padding import pad
 from ane_golden.wide import Floats
 
 _GRID_BITS, _TERM_LIMIT = 30, (1 << 62) - 1
@@ -27,7 +31,8 @@ _KEPT_BITS = 24
 
 def compute(task: Task, first: Floats, second: Floats | None = None) -> Floats:
     """Sources broadcast against the task's shape; the result is not yet transposed."""
-    v = wide.multiply(wide.relu(first) if task.src1_relu else first, wide.from_bits(task.pre_scale))
+    v, pools = wide.relu(first) if task.src1_relu else first, task.task_type == TaskType.POOL
+    v = wide.multiply(pad(task, v) if pools else v, wide.from_bits(task.pre_scale))
     if task.src1_negate:
         v = -v
     if second is not None:
@@ -37,6 +42,8 @@ def compute(task: Task, first: Floats, second: Floats | None = None) -> Floats:
         v = np.abs(v)
     if task.pe_relu:
         v = wide.relu(v)
+    if pools:
+        return reduce(task, v)
     v = np.broadcast_to(v, tensors.in_shape(task))
     return reduce(task, v) if task.task_type in REDUCING else v
 
@@ -61,23 +68,47 @@ def _combine(task: Task, a: Floats, second: Floats) -> Floats:
 
 
 def reduce(task: Task, v: Floats) -> Floats:
-    """Each channel over H and W. The sum is exact, so its order and width cannot matter."""
-    rows = v.reshape(-1, v.shape[2] * v.shape[3])
-    scaled = np.clip(rows * 2.0**_GRID_BITS, -(2.0**62), 2.0**62)
-    terms = np.clip(scaled.astype(np.int64), -_TERM_LIMIT, _TERM_LIMIT)
+    """Each channel over H and W or, in pooling, each window of the padded `v`.
+
+    The sum is exact, so its order and width cannot matter. That pooling scales and finishes as a
+    reduction does is `ours`: Apple's one sample is a plain maximum.
+    """
     if task.reduction == Reduction.SUM:
-        high, low = (terms >> 32).sum(axis=1), (terms & 0xFFFFFFFF).sum(axis=1)
-        totals = [(a << 32) + b for a, b in zip(high.tolist(), low.tolist(), strict=True)]
+        terms = _on_grid(v)
+        high, low = (
+            _fold(task, np.add, part).astype(object) for part in (terms >> 32, terms & 0xFFFFFFFF)
+        )
+        totals = np.frompyfunc(_leading_bits, 1, 1)((high << 32) + low).astype(np.float64)
     else:
-        totals = (np.max if task.reduction == Reduction.MAXIMUM else np.min)(terms, axis=1).tolist()
-    kept = np.array([_leading_bits(total) for total in totals]) / 2.0**_GRID_BITS
+        extreme = np.maximum if task.reduction == Reduction.MAXIMUM else np.minimum
+        # Only a term at the limit has more bits than are kept.
+        limit = _leading_bits(_TERM_LIMIT)
+        totals = np.clip(_on_grid(_fold(task, extreme, v)), -limit, limit)
+    kept = totals / 2.0**_GRID_BITS
     r = wide.add(wide.multiply(kept, _single(task.final_scale)), wide.from_bits(task.epsilon))
     with np.errstate(divide="ignore", invalid="ignore"):
         if task.finish == Finish.RECIPROCAL:
             r = wide.narrow(1 / r)
         elif task.finish == Finish.RSQRT:
             r = wide.narrow(np.where(r < 0, 0.0, 1 / np.sqrt(r)))
-    return (r + 0.0).reshape(*v.shape[:2], 1, 1)
+    return r + 0.0
+
+
+def _on_grid(v: Floats) -> NDArray[np.int64]:
+    scaled = np.clip(v * 2.0**_GRID_BITS, -(2.0**62), 2.0**62)
+    return np.clip(scaled.astype(np.int64), -_TERM_LIMIT, _TERM_LIMIT)
+
+
+def _fold(task: Task, combine: np.ufunc, terms: NDArray[Any]) -> NDArray[Any]:
+    """One value for each output."""
+    if task.task_type != TaskType.POOL:
+        whole: NDArray[Any] = combine.reduce(terms, axis=(2, 3), keepdims=True)
+        return whole
+    taps = (
+        terms[..., row :: task.stride_y, column :: task.stride_x]
+        for row, column in np.ndindex(task.kernel_height, task.kernel_width)
+    )
+    return functools.reduce(combine, (t[..., : task.out_height, : task.out_width] for t in taps))
 
 
 def _leading_bits(total: int) -> float:

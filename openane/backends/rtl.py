@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from ane_arch import tensors
 from ane_arch.config import Config
 from ane_arch.descriptor import DescriptorError
 from ane_arch.host import Manager
 from ane_arch.memory import DeviceMemory, Job, Outcome
-from ane_arch.modes import Route
 from ane_arch.program import Program
 from ane_fpga.board.link import Board
 from ane_sim import waves
@@ -38,7 +38,7 @@ class Trace(NamedTuple):
         is_consumer = False
         with contextlib.suppress(DescriptorError):  # The engine will name the fault.
             *earlier, own = program.first_tasks(task + 1).tasks()
-            is_consumer = bool(earlier) and own.src1_route == Route.CHAIN
+            is_consumer = bool(earlier) and tensors.is_consumer(own)
         return cls(path, range(task - is_consumer, task + 1))
 
 

@@ -60,6 +60,7 @@ Geometry = data.StructLayout(
         "fan_in": CHANNEL,
         "own_channels": 1,
         "padded_taps": 1,
+        "pads_edges": 1,
     }
 )
 """The outputs of the first task, and the inputs behind each."""
@@ -108,7 +109,9 @@ PLANAR_REGISTERS = (
     *("src1_format", "src2_format", "result_format"),
     *("reduction", "finish", "epsilon", "final_scale", "in_height", "in_width"),
 )
-PlanarPlan = data.StructLayout(registers(*PLANAR_REGISTERS))
+PlanarPlan = data.StructLayout(
+    {**registers(*PLANAR_REGISTERS), "streams_second": 1, "pads_lowest": 1, "uses_reducer": 1}
+)
 
 _PARTS = {
     "flow": Flow,
@@ -123,4 +126,5 @@ _PARTS = {
     "planar": PlanarPlan,
 }
 Plan = wiring.Signature({name: wiring.Out(part) for name, part in _PARTS.items()})
-"""`first` is source 1 of the first task; `second` is source 2 of the PE's."""
+"""`first` is source 1 of the first task; `second` is the source that the PE reads for itself:
+its source 2 or, if it `streams_second`, its source 1."""

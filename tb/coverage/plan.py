@@ -18,6 +18,7 @@ _PRODUCT = "step && m_update.valid"
 _ADDS = "step && a_update.valid"
 _LOOKS_UP = "step && uses_table"
 _RUN = "i__valid && i__ready"
+_POOLS = f"{_RUN} && plan.task_type == {TaskType.POOL}"
 
 PLAN = {
     "bridge": {"refusal": ("host__{}valid && response != 0", ("b", "r"))},
@@ -53,6 +54,8 @@ PLAN = {
             rule: (f"checked && {rule}[{{}}]", rule)
             for rule in ("zero_size", "unimplemented", "inconsistent", "misaligned", "l2_range")
         },
+        "streamed": ("append && streams_second == {}", EITHER),
+        "streamed_beside": ("append && streams_second && src1_goes == {}", range(3)),
         "cut": "adopt && src1_tile_width < out_width",
     },
     "datapath": {
@@ -61,7 +64,8 @@ PLAN = {
     },
     "datapath.tiler": {
         "streams": "tiles__valid && loading",
-        "kept": "boxes__valid && loaded_source.kept",
+        "kept": ("boxes__valid && loaded_source.kept && loads_second == {}", EITHER),
+        "only_padding": ("reaches_edge && (rows.start == 0) == {}", EITHER),
         "transposed": ("boxes__valid && loaded_source.transposed && loads_second == {}", EITHER),
     },
     "datapath.walker": {
@@ -77,6 +81,9 @@ PLAN = {
         "left_padding": ("e_valid && e_before != 0 && strided == {}", EITHER),
         "right_padding": "e_valid && e_in_row && e_until < e_ask.count",
         "padding_row": "e_valid && !e_in_row",
+        "edge_column": ("e_valid && e_{}", ("left", "right")),
+        "edge_row": ("e_valid && pads_edges && e_{}", ("above", "below")),
+        "edge_stalls": "continues && !leaves",
         "port_lost": "l2__request && !l2__grant",
         "no_room": "a_valid && !l2__request",
     },
@@ -84,6 +91,8 @@ PLAN = {
     "l2": {
         "write_conflict": "fill__valid && result__valid",
         "last_row": "writing && &w_address.row",
+        "write_across_seam": "writing && &w_address.row && w_address.bank != 0 && w_strobes[0]",
+        "read_across_seam": "reading && &r_address.row && r_address.bank != 0",
     },
     "arbiter": {
         "contention": "$countones(asking) > 1",
@@ -156,10 +165,14 @@ PLAN = {
         "rounds_to_a_power": "step && op_result_carries",
         "cancels": "step && sum1_addends.small != 0 && sum1_aligned.magnitude == 0",
         "subnormal": f"step && shared.plan.result_format == {Format.FP16}"
-        " && !store_units.too_many && store_units.count != 0",
+        " && !kept_units.too_many && kept_units.count != 0",
+        "pooled_term": ("step && r_term.valid && !r_term.first && r_wins == {}", EITHER),
     },
     "datapath.planar": {
         "task_type": ("reading && plan.task_type == {}", list(TaskType)[1:]),
+        "pooling": (f"{_POOLS} && plan.reduction == {{}}", Reduction),
+        "pooled_by": (f"{_POOLS} && plan.uses_reducer == {{}}", EITHER),
+        "pool_padding": (f"{_POOLS} && i__payload.low != 0 && plan.pads_lowest == {{}}", EITHER),
         "op": ("reading && has_second && !is_gain && plan.pe_op == {}", PeOp),
     },
     "datapath.planar.reducer": {

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ane_arch import kernel, tensors
-from ane_arch.config import Config
+from ane_arch.config import L2_RING, Config
 from ane_arch.modes import BY_DMA, Format, Route
 from ane_arch.program import Program
 from ane_arch.sizes import round_up
@@ -60,9 +60,16 @@ class Generator:
         self.used = dict.fromkeys((self.INPUT_BAR, self.OUTPUT_BAR, self.SCRATCH_BAR), 0)
         self.l2_free = range(config.l2_bytes)
         self.steps, self.initial, self.live, self.features = [], {}, [], set()
+        # Turning the ring a little puts its seam in the resident tensors, or in the staging areas.
+        self.turn = 0
+        if config.l2_bytes == L2_RING and self.chance(0.3):
+            self.turn = random.choice([2, -2]) * random.randint(1, random.choice([8, 100, 2000]))
 
     def chance(self, probability):
         return self.random.random() < probability
+
+    def on_ring(self, address):
+        return (address + self.turn) % self.config.l2_bytes
 
     def sample(self) -> Sample:
         for _ in range(self.random.randint(1, 4)):
@@ -113,7 +120,7 @@ class Generator:
         if size > len(self.l2_free) // 3:
             return None
         self.l2_free = range((self.l2_free.stop - size) // element.size * element.size)
-        return Stored(shape, element, replace(layout, base=self.l2_free.stop), None)
+        return Stored(shape, element, replace(layout, base=self.on_ring(self.l2_free.stop)), None)
 
     def fresh(self, shape, element, interleave):
         stored = self.in_dram(self.INPUT_BAR, shape, element, interleave)
@@ -136,7 +143,7 @@ class Generator:
         chain = [first]
         if not to_dram and self.chance(0.3) and (consumer := operations.follower(self, first)):
             chain.append(consumer)
-            first.task.result_route, consumer.task.src1_route = Route.CHAIN, Route.CHAIN
+            first.task.result_route = Route.CHAIN
             self.features.add(f"chain to {consumer.name}")
 
         sources = [self.connect_sources(op, source if op is first else None) for op in chain]
@@ -159,6 +166,7 @@ class Generator:
         for name, tensor in zip(("src1", "src2"), tensors.sources(task), strict=False):
             if tensor.route == Route.CHAIN:
                 connected.append(None)
+                self.features.add(f"streamed {name}")
                 continue
             fits = [
                 stored
@@ -174,15 +182,13 @@ class Generator:
                 continue
             task.update(source_dma=1, **{f"{name}_bar": stored.bar})
             self.features.add(f"source interleave {interleave}")
-            if name == "src2":
-                task.src2_by_dma = 1
-            elif self.chance(0.2) and (kept := self.in_l2(stored.shape, stored.format)):
-                task.src1_route = Route.KEPT
-                kept.layout.write(task, "src1_l2")
+            if self.chance(0.2) and (kept := self.in_l2(stored.shape, stored.format)):
+                task.update(**{f"{name}_route": Route.KEPT})
+                kept.layout.write(task, f"{name}_l2")
                 self.live.append(kept)
-                self.features.add("kept")
+                self.features.add(f"kept {name}")
             else:
-                task.src1_route = Route.DRAM
+                task.update(**{f"{name}_route": Route.DRAM})
         return connected
 
     def connect_result(self, task, result):
@@ -217,7 +223,7 @@ class Generator:
                     row = channel * source.shape.channels
                     base = round_up(base, 2)
                     # A staged source's group stride must not be used.
-                    Layout(base, 1 << 30, channel, row).write(task, f"{name}_l2")
+                    Layout(self.on_ring(base), 1 << 30, channel, row).write(task, f"{name}_l2")
                     base += row * tensors.staged_rows(task, source)
             if base <= self.l2_free.stop:
                 self.staged_end = base
@@ -233,6 +239,8 @@ class Generator:
                 streams = []
             self.builder.add_task(operation.task, streams)
             self.features |= operation.features
+            if self.config.l2_bytes == L2_RING and tensors.passes_ring(operation.task):
+                self.features.add("across the seam")
 
     def write_kernel(self, task: Task, streams):
         """An earlier task copies the streams to scratch or, where there is a path, to L2."""
@@ -243,7 +251,8 @@ class Generator:
         result = Stored(shape, Format.UINT8, Layout(base, 0, 0, 64), self.SCRATCH_BAR)
         self.used[self.SCRATCH_BAR] = base + len(raw)
         in_l2 = (self.l2_free.stop - len(raw)) // 64 * 64
-        if self.config.l2_to_kmem and in_l2 >= self.staged_end + 64 and self.chance(0.8):
+        has_path = self.config.l2_to_kmem and not self.turn
+        if has_path and in_l2 >= self.staged_end + 64 and self.chance(0.8):
             base, self.l2_free, task.kernel_in_l2 = in_l2, range(in_l2), 1
             result = replace(result, layout=Layout(base, 0, 0, 64), bar=None)
             self.features.add("kernel in L2")

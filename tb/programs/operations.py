@@ -8,9 +8,10 @@ import numpy as np
 from ane_arch import kernel, tensors
 from ane_arch.kernel import Kernel
 from ane_arch.modes import (
+    BINARY_TYPES,
     ONE,
     REDUCING,
-    TWO_SOURCES,
+    WINDOWED,
     Activation,
     Finish,
     Format,
@@ -18,6 +19,7 @@ from ane_arch.modes import (
     Padding,
     PeOp,
     Reduction,
+    Route,
     TaskType,
 )
 from ane_arch.table import Negative, Table, TableMode
@@ -32,6 +34,8 @@ SIZES = {
     "width": [1, 2, 3, 7, 8, 16, 17, 31, 65, 131],
 }
 _MOST_WORK = 400_000
+_FINISHER_WORK = 200
+_SINGLE_ONE = 0x3F800000
 
 
 @dataclass
@@ -71,11 +75,12 @@ def copy(g, shape, element):
 
 def draw(g, shape, element):
     while True:
-        operation = g.random.choice([_convolution] * 4 + [_unit_kernel] * 2 + [_planar] * 3)(
-            g, shape, element
-        )
+        kinds = [_convolution] * 4 + [_unit_kernel] * 2 + [_planar] * 3 + [_pooling]
+        operation = g.random.choice(kinds)(g, shape, element)
         task = operation.task
         terms = len(kernel.taps(task)) * kernel.phases(task) if operation.kernel else 1
+        if task.task_type == TaskType.POOL:
+            terms = task.kernel_height * task.kernel_width + _FINISHER_WORK
         if terms * np.prod(tensors.out_shape(task)) <= _MOST_WORK:
             return operation
 
@@ -95,7 +100,9 @@ def follower(g, producer):
     return _planar(g, sent.shape, sent.format, chained=True, may_reduce=may_reduce)
 
 
-def _window(g, task, sizes):
+def _window(g, task, sizes, features):
+    task.padding = g.random.choice(list(Padding))
+    features.add(f"padding {Padding(task.padding).name}")
     for side, axis, pad in (("height", "y", "pad_top"), ("width", "x", "pad_left")):
         size, stride = g.random.choice(sizes), g.random.choice([1, 1, 2])
         before = g.random.choice([0, size // 2, g.random.randint(0, size + 1)])
@@ -152,7 +159,7 @@ def _rounds(g, task):
 
 def _convolution(g, shape, element):
     task, features = _task(shape, element, any_format(g)), set()
-    _window(g, task, [1, 1, 2, 3, 3, 5])
+    _window(g, task, [1, 1, 2, 3, 3, 5], features)
     task.out_channels = g.random.choice([1, 2, 3, 17, 5, 24, 35, 70])
     if g.chance(0.3):
         _unicast(g, task)
@@ -204,9 +211,10 @@ def _convolution(g, shape, element):
 def _unit_kernel(g, shape, element, chained=False):
     task, features = _task(shape, element, any_format(g)), set()
     task.update(unit_kernel=1, ne_op=g.random.choice(list(NeOp)), unicast=1, unicast_channels=1)
-    task.padding = g.random.choice(list(Padding))
-    if not chained:
-        _window(g, task, [1] if task.ne_op == NeOp.BYPASS else [1, 1, 2, 3])
+    if chained:
+        task.update(src1_route=Route.CHAIN, padding=g.random.choice(list(Padding)))
+    else:
+        _window(g, task, [1] if task.ne_op == NeOp.BYPASS else [1, 1, 2, 3], features)
     if not chained and task.ne_op != NeOp.BYPASS:
         _unicast(g, task)
         if g.chance(0.3):
@@ -218,28 +226,56 @@ def _unit_kernel(g, shape, element, chained=False):
     return Operation(name, task, reference.unit_kernel(task, table), Kernel(table=table), features)
 
 
-def _planar(g, shape, element, chained=False, may_reduce=True):
+def _planar_task(g, shape, element, kind, terms):
+    """With any constants; `terms` go into each mean."""
     task = _task(shape, element, any_format(g))
-    kinds = [kind for kind in list(TaskType)[1:] if may_reduce or kind not in REDUCING]
-    task.update(task_type=g.random.choice(kinds), pe_op=g.random.choice(list(PeOp)))
+    task.update(task_type=kind, pe_op=g.random.choice(list(PeOp)))
     task.update(src2_format=any_format(g), src2_mode=g.random.choice([2, 3]))
     task.update(reduction=g.random.choice(list(Reduction)), finish=g.random.choice(list(Finish)))
     task.update(pre_scale=_half(g, ONE), pe_scale=_half(g, ONE), pe_bias=_half(g, 0))
-    mean = np.float32(1 / (shape.height * shape.width)).view(np.uint32)
+    mean = np.float32(1 / terms).view(np.uint32)
     wild = not g.tame and g.chance(0.2)
     task.update(epsilon=_half(g, 0), final_scale=g.random.getrandbits(32) if wild else int(mean))
-    flags = ["src1_relu", "src1_negate", "pe_relu", "pe_condition", "pe_transpose"]
-    moved = ["src1"] * (not chained) + ["src2"] * (task.task_type in TWO_SOURCES)
-    flags += [f"{name}_{flag}" for name in moved for flag in ("transpose", "relu")]
+    return task
+
+
+def _some_flags(g, task, flags):
+    flags = [*flags, "src1_relu", "src1_negate", "pe_relu", "pe_condition", "pe_transpose"]
+    chosen = {flag for flag in flags if g.chance(0.17)}
+    task.update(**dict.fromkeys(chosen, 1))
+    return chosen
+
+
+def _planar(g, shape, element, chained=False, may_reduce=True):
+    kinds = [k for k in TaskType if k not in WINDOWED and (may_reduce or k not in REDUCING)]
+    task = _planar_task(g, shape, element, g.random.choice(kinds), shape.height * shape.width)
+    task.padding = g.random.choice(list(Padding))
+    moved = list(tensors.source_names(task))
+    if chained:
+        streamed = moved.pop(task.task_type in BINARY_TYPES and g.chance(0.5))
+        task.src1_format = any_format(g)
+        task.update(**{f"{streamed}_route": Route.CHAIN, f"{streamed}_format": element})
+    flags = ["src2_relu", *(f"{name}_transpose" for name in moved)]
     flags += [f"{name}_broadcast_{axis}" for name in moved for axis in "cyx"]
-    features = {flag for flag in flags if g.chance(0.17)}
-    task.update(**dict.fromkeys(features, 1))
-    name = TaskType(task.task_type).name
+    features, name = _some_flags(g, task, flags), TaskType(task.task_type).name
     if task.task_type in REDUCING:
         features |= {
             f"reduce {Reduction(task.reduction).name}",
             f"finish {Finish(task.finish).name}",
         }
-    if "BINARY" in name:
+    if task.task_type in BINARY_TYPES:
         features.add(f"op {PeOp(task.pe_op).name}")
     return Operation(name, task, reference.planar(task), None, features | {name})
+
+
+def _pooling(g, shape, element):
+    task = _planar_task(g, shape, element, TaskType.POOL, 9)
+    features = _some_flags(g, task, ["src1_transpose"])
+    _window(g, task, [1, 2, 2, 3, 3, 5], features)
+    # Nor do the NE's own fields matter, or those of a source that is not there.
+    task.update(phases_x=g.random.randrange(4), src2_route=g.random.choice(list(Route)))
+    plain = {"final_scale": _SINGLE_ONE, "epsilon": 0, "finish": Finish.NONE}
+    task.update(**{name: value for name, value in plain.items() if g.chance(0.8)})
+    is_plain = all(task[name] == value for name, value in plain.items())
+    features.add(f"pool {Reduction(task.reduction).name}{' finished' * (not is_plain)}")
+    return Operation("POOL", task, reference.planar(task), None, features)

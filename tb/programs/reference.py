@@ -94,7 +94,7 @@ def _under_taps(task, x, rows, columns, outside=0.0):
     ys, xs = ys[:, None, :, None], xs[None, :, None, :]
     inside = (ys >= 0) & (ys < task.in_height) & (xs >= 0) & (xs < task.in_width)
     values = x[:, :, ys.clip(0, task.in_height - 1), xs.clip(0, task.in_width - 1)]
-    return np.where(inside, values, outside)
+    return np.where(inside | (task.padding == Padding.EDGE), values, outside)
 
 
 def _by_output(task, taps):
@@ -220,12 +220,19 @@ def planar(task):
             )
             return swapped.relu(task[f"{name}_relu"])
 
-        v = load(first, "src1") * (half(task.pre_scale) * (-1) ** task.src1_negate)
+        v, pools = load(first, "src1"), task.task_type == TaskType.POOL
+        if pools:
+            size, lowest = (task.kernel_height, task.kernel_width), task.padding == Padding.LOWEST
+            v = v.each(lambda values: _under_taps(task, values, *size, -65536.0 * lowest))
+        v = v * (half(task.pre_scale) * (-1) ** task.src1_negate)
         if second is not None:
             plain = load(second, "src2")
             v = _combine(task, v, -plain if task.src2_mode == 3 else plain, plain)
         v = v * half(task.pe_scale) + half(task.pe_bias)
         v = (abs(v) if task.pe_condition else v).relu(task.pe_relu)
+        if pools:
+            pooled = _reduce(task, v).each(lambda values: values[:, :, 0, 0])
+            return pooled.stored(task, task.pe_transpose)
         shape = (task.groups, task.in_channels, task.in_height, task.in_width)
         v = v.each(lambda values: np.broadcast_to(values, shape))
         v = _reduce(task, v) if task.task_type in REDUCING else v

@@ -8,11 +8,12 @@ from ane_arch import kernel, tensors
 from ane_arch.config import NAMED, Config
 from ane_arch.descriptor import DescriptorError
 from ane_arch.memory import DeviceMemory
-from ane_arch.modes import REDUCING, TaskType
+from ane_arch.modes import REDUCING, Padding, TaskType
 from ane_golden.access import View
 from ane_golden.machine import Machine
 from tb.programs.generator import GUARD
 
+_FINISHER_CYCLES = 72
 CONFIGS = {
     "small": NAMED["small"],
     "m1": NAMED["m1"],
@@ -85,7 +86,11 @@ def _task_bound(task, config, slowness):
     groups, channels, height, width = tensors.out_shape(task)
     is_ne = task.task_type == TaskType.NE
     down, across = tensors.windows(task)
-    taps = (down.size + 1) * (across.size + 1) * max(kernel.fan_in(task), 1) if is_ne else 3
+    taps = (down.size + 1) * (across.size + 1) * (max(kernel.fan_in(task), 1) if is_ne else 1)
+    if task.task_type == TaskType.POOL:
+        taps = (taps + _FINISHER_CYCLES) * config.vector_width
+    elif task.padding == Padding.EDGE:
+        taps *= config.vector_width
     columns = min(task.src1_l2_channel, task.src2_l2_channel or math.inf) // 2
     tile_width = min(width, max((columns - across.size - 1) // 2, 1)) if task.source_dma else width
     tile_height = min(height, task.tile_height) if task.source_dma else height

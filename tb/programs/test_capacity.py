@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 
 from ane_arch import kernel
+from ane_arch.config import L2_RING, NAMED
 from ane_arch.faults import Fault, FaultCode
 from ane_arch.kernel import Kernel
 from ane_arch.memory import DeviceMemory
-from ane_arch.modes import PeOp, Route, TaskType
+from ane_arch.modes import Padding, PeOp, Route, TaskType
 from ane_arch.tensors import Layout
 from ane_compiler.h13.builder import Builder
 from ane_compiler.h13.staging import stage
 from ane_compiler.h13.tasks import lower
-from ane_compiler.layers import Convolution, Elementwise, Pointwise, Tensor
+from ane_compiler.layers import Convolution, Elementwise, Pointwise, Pooling, Tensor
+from ane_golden.machine import Machine
 from ane_rtl.memory.kmem import HEADROOM
 from tb.programs.examples import convolutions, normal
 from tb.programs.running import CONFIGS, assert_same
@@ -58,12 +60,14 @@ def test_a_source_around_the_size_of_l2(drivers, config, extra_rows):
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-def test_source_2_may_be_the_tensor_that_the_task_keeps(drivers, config):
+@pytest.mark.parametrize(("keeps", "finds"), [("src1", "src2"), ("src2", "src1")])
+def test_one_source_may_be_the_tensor_that_the_other_keeps(drivers, config, keeps, finds):
     """As a gain, its second row is needed as soon as the first row of source 1 has come."""
     x, builder = normal(1, 16, 2, 1), Builder(CONFIGS[config].l2_bytes)
     source, kept = builder.input("x", x.shape), Layout(0, 512, 16, 256)
     task = builder.add(Elementwise(PeOp.ADD), [source, source], builder.output("y", x.shape))
-    task.update(src1_route=Route.KEPT, src2_by_dma=0, task_type=TaskType.OFFSET_GAIN)
+    task.task_type = TaskType.OFFSET_GAIN
+    task.update(**{f"{keeps}_route": Route.KEPT, f"{finds}_route": Route.RESIDENT})
     kept.write(task, "src1_l2")
     kept.write(task, "src2_l2")
     outcome, y = run(drivers, config, builder.finish(), x)
@@ -71,20 +75,64 @@ def test_source_2_may_be_the_tensor_that_the_task_keeps(drivers, config):
     assert np.allclose(y, (x + x[:, :, :1]) * x[:, :, 1:], rtol=2e-3, atol=2e-3)
 
 
-@pytest.mark.parametrize("config", CONFIGS)
-@pytest.mark.parametrize("beyond", [-2, 0, 2])
-def test_a_resident_tensor_at_the_end_of_l2(drivers, config, beyond):
-    x, builder = normal(1, 2, 3, 7), Builder(CONFIGS[config].l2_bytes - 256)
+def through_l2(x, layout, l2_bytes):
+    """A copy into L2 and a copy back, for an engine with `l2_bytes`."""
+    builder = Builder(l2_bytes)
     source, result = builder.input("x", x.shape), builder.output("y", x.shape)
-    resident = Tensor(source.shape, Layout(CONFIGS[config].l2_bytes - 84 + beyond, 0, 42, 14), None)
-    builder.add(Pointwise(), [source], resident)
-    builder.add(Pointwise(), [resident], result)
-    outcome, y = run(drivers, config, builder.finish(), x)
-    if beyond > 0:
+    resident = Tensor(source.shape, layout, None)
+    for ends in ((source, resident), (resident, result)):
+        task, _ = lower(Pointwise(), ends[:1], ends[1])
+        stage(task, range(1024, 2048))
+        builder.add_task(task)
+    return builder.finish()
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("beyond", [-2, 0, 2, 42, 82])
+def test_a_resident_tensor_at_the_end_of_l2(drivers, config, beyond):
+    """The M1's goes on at 0, wherever the seam falls. A smaller one is too small."""
+    x, l2_bytes = normal(1, 2, 3, 7), CONFIGS[config].l2_bytes
+    base = l2_bytes - x.nbytes + beyond
+    outcome, y = run(drivers, config, through_l2(x, Layout(base, 0, 42, 14), l2_bytes), x)
+    if beyond > 0 and l2_bytes < L2_RING:
         assert outcome.fault == Fault(FaultCode.L2_RANGE, 0)
     else:
+        read, wrapped = drivers(config).read_l2, max(beyond, 0)
         assert np.array_equal(y, x)
-        assert drivers(config).read_l2(resident.layout.base, 84) == x.tobytes()
+        assert read(base, x.nbytes - wrapped) + read(0, wrapped) == x.tobytes()
+
+
+@pytest.mark.parametrize("config", ["small"])
+@pytest.mark.parametrize("overlap", [0, 2])
+def test_a_tensor_may_not_come_round_to_its_own_start(drivers, config, overlap):
+    x = normal(1, 1, 2, 7)
+    layout = Layout(4096, 0, 0, L2_RING - 14 + overlap)
+    outcome, y = run(drivers, config, through_l2(x, layout, L2_RING), x)
+    assert outcome.fault == (Fault(FaultCode.L2_RANGE, 0) if overlap else None)
+    assert overlap or np.array_equal(y, x)
+
+
+def test_the_ring_refuses_what_was_laid_out_for_a_larger_l2(drivers):
+    """It would land on whatever lies at 0. A larger L2 takes it, and a tensor that wraps too."""
+    x, layout, larger = normal(1, 2, 3, 7), Layout(L2_RING - 16, 0, 42, 14), NAMED["m4"]
+    straight, wrapped = (through_l2(x, layout, size) for size in (larger.l2_bytes, L2_RING))
+    assert run(drivers, "small", straight, x)[0].fault == Fault(FaultCode.L2_RANGE, 0)
+    for program in (straight, wrapped):
+        job = program.place(memory := DeviceMemory(), {"x": x})
+        assert Machine(larger).run(memory, job).fault is None
+        assert np.array_equal(program.collect(memory, job)["y"], x)
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("pad", [0, 5])
+def test_edge_padding_in_tiles_that_hold_no_input(drivers, config, pad):
+    """Tiles of one pixel, most of them wholly in the padding; with 5, on all four sides."""
+    x, builder = normal(1, 2, 3, 4), Builder(CONFIGS[config].l2_bytes)
+    wanted = np.pad(x, ((0, 0), (0, 0), (pad, 2), (pad, 2)), "edge")
+    layer = Pooling("max", padding=(pad, pad))
+    task = builder.add(layer, [builder.input("x", x.shape)], builder.output("y", wanted.shape))
+    task.update(padding=Padding.EDGE, tile_height=1, src1_l2_channel=2)
+    assert np.array_equal(run(drivers, config, builder.finish(), x)[1], wanted)
 
 
 @pytest.mark.parametrize("channels", [1, 17, 48])

@@ -7,10 +7,11 @@ import struct
 import pytest
 
 from ane_arch import descriptor
+from ane_arch.config import L2_RING
 from ane_arch.faults import Fault, FaultCode
 from ane_arch.host import Manager
 from ane_arch.memory import DeviceMemory
-from ane_arch.modes import ONE, Activation, NeOp, Route, TaskType
+from ane_arch.modes import ONE, Activation, NeOp, Reduction, Route, TaskType
 from ane_arch.task import Task
 from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution
@@ -25,8 +26,14 @@ TO_CHAIN = {"result_route": Route.CHAIN}
 FROM_CHAIN = {"src1_route": Route.CHAIN, "task_type": TaskType.UNARY, "pre_scale": ONE}
 NE_FROM_CHAIN = {"src1_route": Route.CHAIN, "ne_op": NeOp.BYPASS, "bias": 0}
 NE_FROM_CHAIN |= {"kernel_width": 1, "kernel_height": 1, "pad_left": 0, "pad_top": 0}
-OFFSET_GAIN = {"task_type": TaskType.OFFSET_GAIN, "src2_mode": 2, "src2_by_dma": 1, "src2_bar": 4}
+OFFSET_GAIN = {"task_type": TaskType.OFFSET_GAIN, "src2_mode": 2, "src2_bar": 4}
+OFFSET_GAIN |= {"src2_route": Route.DRAM}
 OFFSET_GAIN |= {"src2_l2_base": 1 << 13, "src2_l2_channel": 16, "src2_l2_row": 64}
+POOL = {"task_type": TaskType.POOL, "reduction": Reduction.MAXIMUM}
+SECOND_FROM_CHAIN = {"task_type": TaskType.BINARY, "src2_route": Route.CHAIN}
+SECOND_FROM_CHAIN |= {"src2_mode": 2, "src2_format": 2}
+GAIN_SHAPED = {"task_type": TaskType.OFFSET_GAIN, "in_height": 2, "in_width": 1}
+LAST_LINE = L2_RING - 16
 
 
 def three_tasks(changes):
@@ -59,7 +66,12 @@ def fault_of(drivers, config, memory, job):
         ({0: {"in_width": 0}}, "ZERO_SIZE", 0),
         ({2: {"tile_height": 0}}, "ZERO_SIZE", 2),
         ({1: {"stride_y": 0, "task_type": 0, "activation": 3}}, "ZERO_SIZE", 1),
-        ({1: {"task_type": 1}}, "UNIMPLEMENTED", 1),
+        ({1: {**POOL, "kernel_height": 0}}, "ZERO_SIZE", 1),
+        ({1: {"task_type": 7}}, "UNIMPLEMENTED", 1),
+        ({1: {"padding": 3}}, "UNIMPLEMENTED", 1),
+        ({1: {**POOL, "stride_y": 3}}, "UNIMPLEMENTED", 1),
+        ({1: {**POOL, "reduction": 1}}, "UNIMPLEMENTED", 1),
+        ({1: {**POOL, "src1_broadcast_y": 1}}, "UNIMPLEMENTED", 1),
         ({1: {"binary_point": 1}}, "UNIMPLEMENTED", 1),
         ({1: {"task_type": TaskType.UNARY, "pe_condition": 2}}, "UNIMPLEMENTED", 1),
         ({1: {"task_type": TaskType.UNARY_REDUCE, "finish": 3}}, "UNIMPLEMENTED", 1),
@@ -70,6 +82,8 @@ def fault_of(drivers, config, memory, job):
         ({1: {"activation": Activation.TABLE, "ne_enable": 0}}, "UNIMPLEMENTED", 1),
         ({1: {"ne_op": NeOp.BYPASS, "bias": 0}}, "INCONSISTENT", 1),
         ({1: {"unicast": 1, "unicast_channels": 3}}, "INCONSISTENT", 1),
+        ({1: {**POOL, "out_channels": 3}}, "INCONSISTENT", 1),
+        ({1: {**POOL, "src1_l2_channel": 4}}, "INCONSISTENT", 1),
         ({1: {"src1_l2_channel": 4}}, "INCONSISTENT", 1),
         ({1: {"src1_l2_row": 16}}, "INCONSISTENT", 1),
         ({1: {"source_dma": 0}}, "INCONSISTENT", 1),
@@ -87,6 +101,22 @@ def fault_of(drivers, config, memory, job):
         ({1: {**OFFSET_GAIN, "src2_l2_base": 2 << 20}}, "L2_RANGE", 1),
         ({1: {"src1_l2_base": 2 << 20}}, "L2_RANGE", 1),
         ({1: {"tile_height": 1, "src1_l2_row": 1 << 31}}, "L2_RANGE", 1),
+        ({1: {"src1_l2_base": LAST_LINE, "l2_no_wrap": 1}}, "L2_RANGE", 1),
+        ({1: SECOND_FROM_CHAIN}, "BROKEN_CHAIN", 1),
+        ({0: TO_CHAIN, 1: {**SECOND_FROM_CHAIN, "src1_route": Route.CHAIN}}, "BROKEN_CHAIN", 0),
+        ({0: TO_CHAIN, 1: {**SECOND_FROM_CHAIN, "src2_format": 1}}, "BROKEN_CHAIN", 0),
+        ({0: TO_CHAIN, 1: {**SECOND_FROM_CHAIN, "src2_broadcast_c": 1}}, "BROKEN_CHAIN", 0),
+        ({0: TO_CHAIN, 1: {**SECOND_FROM_CHAIN, "task_type": TaskType.UNARY}}, "BROKEN_CHAIN", 0),
+        ({0: TO_CHAIN, 1: {**FROM_CHAIN, **POOL}}, "BROKEN_CHAIN", 0),
+        # Two rows of one pixel have the shape of an offset and a gain, but come in another order.
+        (
+            {
+                0: {**TO_CHAIN, "out_height": 2, "out_width": 1},
+                1: {**SECOND_FROM_CHAIN, **GAIN_SHAPED},
+            },
+            "BROKEN_CHAIN",
+            0,
+        ),
         ({2: TO_CHAIN}, "BROKEN_CHAIN", 2),
         ({1: TO_CHAIN}, "BROKEN_CHAIN", 1),
         ({1: FROM_CHAIN}, "BROKEN_CHAIN", 1),
@@ -110,6 +140,7 @@ def fault_of(drivers, config, memory, job):
         ({1: {"result_bar": 0}}, "BUS_ERROR", 1),
         ({0: TO_CHAIN, 1: {**FROM_CHAIN, "result_bar": 9}}, "BUS_ERROR", 1),
         ({0: TO_CHAIN, 1: {**FROM_CHAIN, **OFFSET_GAIN, "src2_bar": 9}}, "BUS_ERROR", 1),
+        ({0: TO_CHAIN, 1: {**SECOND_FROM_CHAIN, "src1_bar": 9}}, "BUS_ERROR", 1),
         # The lowest code of the earliest task, whatever was fetched ahead.
         ({1: {"src1_bar": 9, "kernel3_length": 64}}, "KERNEL_SHORT", 1),
         ({0: {"result_bar": 9}, 1: {"in_width": 0}}, "BUS_ERROR", 0),
@@ -138,6 +169,12 @@ def test_a_bad_descriptor_word(drivers, offset, word, code, task):
     memory, job = placed(three_tasks({}))
     struct.pack_into("<I", memory.mapped_from(job.bars[0]), offset, word)
     assert fault_of(drivers, "small", memory, job) == Fault(FaultCode[code], task)
+
+
+def test_a_pooling_window_is_not_padded_to_its_stride(drivers):
+    narrow = {**POOL, "stride_x": 2, "src1_l2_channel": 6, "pre_scale": ONE, "pe_scale": ONE}
+    program = three_tasks({1: {**narrow, "final_scale": 0x3F800000}})
+    assert fault_of(drivers, "small", *placed(program)) is None
 
 
 def test_a_job_of_no_tasks(drivers):

@@ -84,11 +84,12 @@ def test_the_generator_reaches_every_feature():
     features = set().union(*(sample.features for sample in samples))
     families = {"table": 10, "palette": 4, "phases": 4, "stride": 4, "op": 5, "reduce": 3}
     families |= {"finish": 3, "chain": 9, "source": 4, "resident": 2, "unit-kernel": 7}
+    families |= {"pool": 6, "padding": 3, "streamed": 2, "kept": 2}
     assert {name: sum(f.split()[0] == name for f in features) for name in families} == families
     assert features >= {
         *("sparse", "sparse_binary", "unicast", "bias", "channel_scale", "int8 x int8 in pairs"),
-        *("uneven round", "uneven unicast round"),
-        *("kept", "cut along W", "run-time kernel", "result interleave 8", "OFFSET_GAIN"),
+        *("uneven round", "uneven unicast round", "across the seam"),
+        *("cut along W", "run-time kernel", "result interleave 8", "OFFSET_GAIN"),
         *("ne_transpose", "pe_transpose", "src1_transpose", "src2_transpose", "src2_broadcast_y"),
         *("src1 INT8", "src1 UINT8", "result INT8", "result UINT8", "src1_relu", "src2_relu"),
     }

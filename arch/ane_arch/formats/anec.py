@@ -76,7 +76,7 @@ def _uses(program: Program) -> tuple[dict[int, Format], set[int]]:
         for task in program.tasks():
             if task.src1_route in BY_DMA:
                 formats.setdefault(task.src1_bar, task.src1_format)
-            if task.src2_by_dma and task.task_type in TWO_SOURCES:
+            if task.src2_route in BY_DMA and task.task_type in TWO_SOURCES:
                 formats.setdefault(task.src2_bar, task.src2_format)
             if task.result_dma and task.result_route == Route.DRAM:
                 formats[task.result_bar] = task.result_format

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
-from ane_arch.config import Config
+from ane_arch import tensors
+from ane_arch.config import L2_RING, Config
 from ane_arch.errors import InputError
 from ane_arch.host import BARS
 from ane_arch.modes import Format
@@ -94,6 +95,7 @@ class Builder:
             if stream:
                 offset = self.store(stream, owner and (owner, core))
                 connect_lane(task, core, KERNEL_BAR, offset, len(stream))
+        task.l2_no_wrap = self.l2_bytes > L2_RING and tensors.passes_ring(task)
         self.tasks.append(task)
 
     def finish(self) -> Program:

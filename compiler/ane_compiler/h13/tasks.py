@@ -51,8 +51,6 @@ def lower(
     for name, source in zip(("src1", "src2"), sources, strict=False):
         _connect(task, name, source)
     _connect(task, "result", result)
-    task.src1_route, task.result_route = _route(sources[0]), _route(result)
-    task.src2_by_dma = len(sources) > 1 and sources[1].bar is not None
     task.source_dma = task.source_in_dram = any(source.bar is not None for source in sources)
     task.result_dma = task.result_in_dram = result.bar is not None
 
@@ -94,7 +92,7 @@ def _route(tensor: Tensor) -> Route:
 
 
 def _connect(task: Task, name: str, tensor: Tensor) -> None:
-    task.update(**{f"{name}_format": tensor.format})
+    task.update(**{f"{name}_format": tensor.format, f"{name}_route": _route(tensor)})
     tensor.layout.write(task, f"{name}_l2" if tensor.bar is None else f"{name}_dram")
     if tensor.bar is not None:
         task.update(**{f"{name}_bar": tensor.bar, f"{name}_bar_valid": 1})

@@ -107,9 +107,7 @@ class JobRunner(wiring.Component):
                     is_consumer = started != 0
                     with m.If(own_fault.any()):
                         end(own_fault, done + is_consumer)
-                    with m.Elif(
-                        Mux(is_consumer, ~planner.can_follow, task.src1_route == Route.CHAIN)
-                    ):
+                    with m.Elif(Mux(is_consumer, ~planner.can_follow, planner.is_consumer)):
                         end(FaultCode.BROKEN_CHAIN, done)
                     with m.Elif((task.result_route == Route.CHAIN) & loaded.last):
                         end(FaultCode.BROKEN_CHAIN, done)

@@ -1,7 +1,7 @@
 """Checks the descriptor that was fetched ahead, and turns it into the datapath's plan."""
 
 from amaranth import Cat, Const, Module, Mux, Signal
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import LOGICAL_CORES, Config
@@ -14,9 +14,13 @@ from ane_rtl.control.products import Products
 from ane_rtl.control.rules import Rules
 from ane_rtl.control.task_registers import Fields
 from ane_rtl.control.traits import SETTLING, Stored, Traits, interleave_log2
-from ane_rtl.layouts import FAULT, SIZE
-from ane_rtl.lib.logic import Expr, assign, minimum, registered
+from ane_rtl.layouts import CHANNEL, FAULT, GROUP, SIZE
+from ane_rtl.lib.logic import Expr, assign, minimum, registered, struct
 from ane_rtl.memory.fetcher import fetch_limit
+
+_Shape = data.StructLayout(
+    {"groups": GROUP, "channels": CHANNEL, "height": SIZE + 1, "width": CHANNEL}
+)
 
 
 class Planner(wiring.Component):
@@ -35,6 +39,7 @@ class Planner(wiring.Component):
                 "check": In(1),
                 "checked": Out(1),
                 "fault": Out(FAULT),
+                "is_consumer": Out(1),
                 "can_follow": Out(1),
                 "adopt": In(1),
                 "append": In(1),
@@ -71,8 +76,7 @@ class Planner(wiring.Component):
             with m.If(traits.is_ne):
                 self._take_ne(m)
             with m.Else():
-                self._take_source(m, self.plan.second, traits.second)
-                m.d.sync += self._copy(self.plan.planar, plan.PLANAR_REGISTERS)
+                self._take_pe(m)
         return m
 
     def _copy(self, part: Expr, names: tuple[str, ...]) -> list[Expr]:
@@ -91,7 +95,7 @@ class Planner(wiring.Component):
         traits, parts = self._traits, self.plan
         self._take_source(m, parts.first, traits.first)
         m.d.sync += [
-            parts.second.staged.eq(0),
+            *assign(parts.second, staged=0, kept=0),
             *assign(parts.flow, starts_in_ne=traits.is_ne, chained=0, uses_lanes=traits.uses_lanes),
             *assign(
                 parts.geometry,
@@ -104,6 +108,7 @@ class Planner(wiring.Component):
                 fan_in=traits.fan_in,
                 own_channels=traits.own_channels,
                 padded_taps=traits.reads_weights,
+                pads_edges=self.task.padding == Padding.EDGE,
             ),
         ]
 
@@ -130,6 +135,20 @@ class Planner(wiring.Component):
             m.d.sync += self._strides(part.strides, result, "dram")
         with m.Else():
             m.d.sync += self._strides(part.strides, result, "l2")
+
+    def _take_pe(self, m: Module) -> None:
+        traits, parts = self._traits, self.plan
+        with m.If(traits.streams_second):
+            self._take_source(m, parts.second, traits.first)
+        with m.Else():
+            self._take_source(m, parts.second, traits.second)
+        m.d.sync += self._copy(parts.planar, plan.PLANAR_REGISTERS)
+        m.d.sync += assign(
+            parts.planar,
+            streams_second=traits.streams_second,
+            pads_lowest=self.task.padding == Padding.LOWEST,
+            uses_reducer=traits.uses_reducer,
+        )
 
     def _take_ne(self, m: Module) -> None:
         task, traits, parts = self.task, self._traits, self.plan
@@ -190,6 +209,8 @@ class Planner(wiring.Component):
             )
             scattered = source.present & source.transposed & ~traits.broadcast(name, "x")
             run_limit = Mux(scattered, 1, run_limit)
+        # The reducer adds across a run, so it pools one output at a time.
+        run_limit = Mux(traits.pools & traits.uses_reducer, 1, run_limit)
         with m.If(self.adopt | self.append):
             for name, size in (("height", height), ("width", width)):
                 with m.If(self.adopt | (size < tiling[name])):
@@ -199,9 +220,10 @@ class Planner(wiring.Component):
 
     def _follow(self, m: Module) -> None:
         """Whether this task can take the adopted one's results in the order produced."""
-        task, traits, first, parts = self.task, self._traits, self._traits.first, self.plan
-        sent = Cat(task.groups, traits.result.channels, traits.result.height, traits.result.width)
-        taken = Cat(task.groups, first.channels, first.height, first.width)
+        task, traits, parts = self.task, self._traits, self.plan
+        sent = struct(m, "sent", _Shape, groups=task.groups, **_sizes(traits.result))
+        taken = struct(m, "taken", _Shape, groups=task.groups, channels=traits.out_channels)
+        m.d.comb += assign(taken, height=traits.out_height, width=traits.out_width)
         channelwise = (
             ~traits.uses_lanes & (traits.fan_in == 1) & (task.in_channels == traits.out_channels)
         )
@@ -210,11 +232,12 @@ class Planner(wiring.Component):
         with m.If(self.adopt):
             m.d.sync += [was_sent.eq(sent), was_channelwise.eq(channelwise)]
 
-        same_size = (
-            (first.channels == traits.out_channels)
-            & (first.height == traits.out_height)
-            & (first.width == traits.out_width)
-        )
+        def takes(source: Stored) -> Expr:
+            same_size = Cat(size == taken[name] for name, size in _sizes(source).items()).all()
+            return same_size & ~source.transposed & (source.format == parts.result.format)
+
+        streams_first = traits.first.goes(Route.CHAIN)
+        m.d.comb += self.is_consumer.eq(streams_first | traits.streams_second)
         unmoved = Cat(traits.x.strided, traits.y.strided, traits.x.pad, traits.y.pad) == 0
         unphased = ~parts.geometry.x.phased & ~parts.geometry.y.phased
         in_order = Mux(
@@ -224,12 +247,15 @@ class Planner(wiring.Component):
         )
         m.d.sync += self.can_follow.eq(
             (traits.is_ne != parts.flow.starts_in_ne)
-            & first.goes(Route.CHAIN)
+            & (streams_first != traits.streams_second)
+            & Mux(streams_first, takes(traits.first), takes(traits.second) & ~traits.is_gain)
+            & ~traits.pools
             & ~traits.result.goes(Route.CHAIN)
             & ~parts.result.transposed
-            & ~first.transposed
-            & (parts.result.format == first.format)
             & (was_sent == taken)
-            & same_size
             & in_order
         )
+
+
+def _sizes(tensor: Stored) -> dict[str, Expr]:
+    return {"channels": tensor.channels, "height": tensor.height, "width": tensor.width}

@@ -4,7 +4,7 @@ from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.utils import exact_log2
 
 from ane_arch import modes
-from ane_arch.config import LOGICAL_CORES, SUMS, Config
+from ane_arch.config import L2_RING, LOGICAL_CORES, SUMS, Config
 from ane_arch.faults import FaultCode
 from ane_arch.kernel import STREAM_LIMIT
 from ane_arch.modes import BY_DMA, Activation, Format, NeOp, Route
@@ -62,10 +62,11 @@ class Rules:
             for side in ("in", "out")
             for n in ("channels", "height", "width", "depth")
         )
-        windows = (f"{name}_{axis}" for name in ("stride", "phases") for axis in "xy")
-        in_ne = [*self._values("kernel_width", "kernel_height", *windows), self._traits.fan_in]
+        in_window = self._values("kernel_width", "kernel_height", "stride_x", "stride_y")
+        in_ne = [*self._values("phases_x", "phases_y"), self._traits.fan_in]
         return [
             Cat(value == 0 for value in self._values("groups", "tile_height", *sizes)).any(),
+            self._traits.has_window & Cat(value == 0 for value in in_window).any(),
             self._traits.is_ne & Cat(value == 0 for value in in_ne).any(),
         ]
 
@@ -75,10 +76,14 @@ class Rules:
         def unnamed(name: str) -> Expr:
             return ~getattr(task, name).matches(*(Task.fields[name].enum or ()))
 
-        steps = self._values("stride_x", "stride_y", "phases_x", "phases_y")
+        def odd_steps(name: str) -> Expr:
+            return Cat(
+                ~getattr(task, f"{name}_{axis}").matches(*modes.STEPS) for axis in "xy"
+            ).any()
+
         in_ne = [
             unnamed("ne_op") | unnamed("activation"),
-            Cat(~step.matches(*modes.STEPS) for step in steps).any(),
+            odd_steps("phases"),
             (task.activation == Activation.TABLE) & ~task.ne_enable,
             task.kernel_in_l2 & (not config.l2_to_kmem),
             ~traits.uses_lanes & ~(traits.plain & (task.unit_kernel | (task.ne_op == NeOp.BYPASS))),
@@ -101,7 +106,9 @@ class Rules:
             ~traits.is_ne & unnamed("pe_condition"),
             task.task_type.matches(*modes.BINARY_TYPES) & unnamed("pe_op"),
             traits.has_second & (task.src2_mode < modes.SecondSource.PLAIN),
-            traits.reduces & (unnamed("reduction") | unnamed("finish")),
+            (traits.reduces | traits.pools) & (unnamed("reduction") | unnamed("finish")),
+            traits.has_window & odd_steps("stride"),
+            traits.pools & Cat(traits.broadcast("src1", axis) for axis in "cyx").any(),
         ]
 
     def _inconsistent(self) -> list[Expr]:
@@ -118,8 +125,8 @@ class Rules:
             traits.result.goes(Route.DRAM) & ~task.result_dma,
             *(source.goes(Route.DRAM) & self._cannot_stage(source) for source in self._sources),
             Cat(on & (length >= STREAM_LIMIT) for on, length in self._lanes("length")).any(),
-            traits.copies & ~traits.one_pixel,
-            traits.is_ne & traits.own_channels & uneven,
+            traits.is_ne & traits.copies & ~traits.one_pixel,
+            traits.has_window & traits.own_channels & uneven,
             traits.uses_lanes & ((task.cores_log2 > exact_log2(LOGICAL_CORES)) | crowded),
         ]
 
@@ -173,7 +180,8 @@ class Rules:
         )
 
     def _beyond_l2(self, tensor: Stored) -> Expr:
-        traits = self._traits
+        """On the ring, a tensor may pass the end, but not come round to its own start."""
+        traits, l2_bytes = self._traits, self._config.l2_bytes
         groups, rows, columns = self._task.groups, tensor.height, tensor.width
         if tensor is not traits.result:
             staged = tensor.route == Route.DRAM
@@ -181,12 +189,14 @@ class Rules:
             rows = Mux(staged, traits.staged_rows[tensor.name], rows)
             columns = Mux(staged, traits.staged_columns[tensor.name], columns)
         counts = {
-            "base": Const(1),
+            "base": self._task.l2_no_wrap | (l2_bytes != L2_RING),
             "group": groups - 1,
             "channel": tensor.channels - 1,
             "row": rows - 1,
         }
         terms = [(count, traits.field(tensor, f"l2_{name}")) for name, count in counts.items()]
         terms.append((columns, 1 + size_log2(tensor.format)))
-        beyond = self._products.test(terms, lambda end: end > self._config.l2_bytes)
+        beyond = self._products.test(terms, lambda end: end > l2_bytes)
+        if l2_bytes == L2_RING:
+            beyond |= traits.field(tensor, "l2_base") >= l2_bytes
         return self._in_l2(tensor) & beyond

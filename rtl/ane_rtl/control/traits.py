@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from amaranth import Cat, Const, Module, Mux
 
 from ane_arch import modes
-from ane_arch.modes import Format, NeOp, Route, TaskType
+from ane_arch.modes import Finish, Format, NeOp, Reduction, Route, TaskType
 from ane_rtl.layouts import CHANNEL, SIZE
 from ane_rtl.lib.logic import Expr, minimum, registered, struct, wire
 from ane_rtl.memory.locate import size_log2
@@ -31,12 +31,15 @@ class Stored:
 
 SETTLING = 3
 """Cycles from a register's last change to every trait being right."""
+_SINGLE_ONE = 0x3F800000
 
 
 class Traits:
     def __init__(self, m: Module, task: Expr) -> None:
         self._m, self.task = m, task
         self.is_ne = is_ne = wire(m, "is_ne", task.task_type == TaskType.NE)
+        self.pools = wire(m, "pools", task.task_type == TaskType.POOL)
+        self.has_window = wire(m, "has_window", task.task_type.matches(*modes.WINDOWED))
         self.is_gain = wire(m, "is_gain", task.task_type == TaskType.OFFSET_GAIN)
         self.reduces = wire(m, "reduces", task.task_type.matches(*modes.REDUCING))
         self.has_second = wire(m, "has_second", task.task_type.matches(*modes.TWO_SOURCES))
@@ -56,17 +59,22 @@ class Traits:
         both_int8 = (task.src1_format == Format.INT8) & (task.weight_format == Format.INT8)
         self.is_integer = wire(m, "is_integer", self.reads_weights & both_int8 & ~task.palette)
 
+        # The PE's lanes pool a plain maximum or minimum by themselves.
+        unscaled = (task.final_scale == _SINGLE_ONE) & (task.epsilon == 0)
+        only_picks = (task.reduction != Reduction.SUM) & unscaled & (task.finish == Finish.NONE)
+        self.uses_reducer = registered(m, "uses_reducer", self.reduces | (self.pools & ~only_picks))
+
         self.out_channels, self.out_height, self.out_width = (
             wire(
                 m,
                 f"out_{name}",
-                Mux(is_ne, getattr(task, f"out_{name}"), getattr(task, f"in_{name}")),
+                Mux(self.has_window, getattr(task, f"out_{name}"), getattr(task, f"in_{name}")),
             )
             for name in ("channels", "height", "width")
         )
         self.first = self._source("src1", task.src1_route, Const(1), Const(0))
-        second_route = Mux(task.src2_by_dma, Route.DRAM, Route.RESIDENT)
-        self.second = self._source("src2", second_route, self.has_second, self.is_gain)
+        self.second = self._source("src2", task.src2_route, self.has_second, self.is_gain)
+        self.streams_second = wire(m, "streams_second", self.second.goes(Route.CHAIN))
         self.result = self._stored(
             "result",
             task.result_route,
@@ -102,13 +110,13 @@ class Traits:
             f"window_{name}",
             Axis,
             size=size,
-            padded=size + (strided & size[0]),
+            padded=size + (strided & Mux(self.is_ne, size[0], size == 1)),
             strided=strided,
             pad=pad,
-            phased=phases == 2,
+            phased=self.is_ne & (phases == 2),
         )
         pixel = Axis.const({"size": 1, "padded": 1})
-        return registered(self._m, f"axis_{name}", Mux(self.is_ne, window, pixel), Axis)
+        return registered(self._m, f"axis_{name}", Mux(self.has_window, window, pixel), Axis)
 
     def _source(self, name: str, route: Expr, present: Expr, is_gain: Expr) -> Stored:
         task = self.task

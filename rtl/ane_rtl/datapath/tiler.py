@@ -66,6 +66,8 @@ class Tiler(wiring.Component):
             self._span(m, "x", tile.x, last_x, source.width, source.kept),
         ]
         box = self._box(m, rows, columns)
+        has_area = wire(m, "has_area", (rows.start < rows.stop) & (columns.start < columns.stop))
+        reaches_edge = wire(m, "reaches_edge", geometry.pads_edges & ~has_area)
         must_be_whole = source.transposed
         if self._config.tile_streaming:
             # A resident source 2 may be the same tensor, and its reads wait for no staging.
@@ -96,12 +98,15 @@ class Tiler(wiring.Component):
                         # Transposed, the columns are channels, which keep their places.
                         x = Mux(source.transposed, 0, columns.start)
                         m.d.sync += assign(origin, y=rows.start, x=x)
-                has_area = (rows.start < rows.stop) & (columns.start < columns.stop)
                 m.d.sync += self.boxes.valid.eq(has_area)
-                m.next = "load"
+                with m.If(reaches_edge):
+                    for span in (rows, columns):
+                        self._reach_edge(m, span)
+                with m.Else():
+                    m.next = "load"
             with m.State("load"):
                 m.d.comb += self.waiting.eq(self.loading)
-                with m.If(~second & self.sources[1].staged):
+                with m.If(~second & (self.sources[1].staged | self.sources[1].kept)):
                     with m.If(~self.loading):
                         m.d.sync += second.eq(1)
                         m.next = "measure"
@@ -136,6 +141,14 @@ class Tiler(wiring.Component):
         with m.Elif(whole):
             m.d.comb += assign(span, start=0, stop=size)
         return span
+
+    def _reach_edge(self, m: Module, span: Expr) -> None:
+        """A span that lies wholly in the padding becomes the nearest row or column."""
+        with m.If(span.start >= span.stop):
+            with m.If(span.start == 0):
+                m.d.sync += span.stop.eq(1)
+            with m.Else():
+                m.d.sync += span.start.eq(span.stop - 1)
 
     def _box(self, m: Module, rows: Expr, columns: Expr) -> Expr:
         source, tile = self.loaded_source, self.tiles.payload

@@ -1,6 +1,6 @@
 """Everything that moves or computes elements, between the plan and the memories."""
 
-from amaranth import Cat, Module
+from amaranth import Cat, Module, Mux
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -83,6 +83,7 @@ class Datapath(wiring.Component):
             *(port.eq(plan.second) for port in (tiler.sources[1], second.source)),
             *(fetcher.origin.eq(tiler.origins[n]) for n, fetcher in enumerate((first, second))),
             first.strided.eq(plan.geometry.x.strided),
+            first.pads_edges.eq(plan.geometry.pads_edges),
             tiler.start.eq(self.start),
             tiler.loading.eq(dma.busy),
             dma.source.eq(tiler.loaded_source),
@@ -120,9 +121,7 @@ class Datapath(wiring.Component):
             wiring.connect(m, outward, inward)
 
         first_waits, second_waits = (
-            self._hold_back(
-                m, f"src{n + 1}", queue.o, fetcher.i, dma.frontier, tiler.loads_second == n
-            )
+            _hold_back(m, f"src{n + 1}", queue.o, fetcher, dma.frontier, tiler.loads_second == n)
             for n, (queue, fetcher) in enumerate(((fetches, first), (second_fetches, second)))
         )
         terms = self._read_first(m, tiler, walker, fetches, first, array)
@@ -153,20 +152,6 @@ class Datapath(wiring.Component):
             ),
         ]
         return m
-
-    def _hold_back(
-        self, m: Module, name: str, fetches: Expr, fetcher: Expr, frontier: Expr, is_loaded: Expr
-    ) -> Expr:
-        """A fetch waits until its row has been staged. Gives whether one is waiting."""
-        ask = fetches.payload
-        is_ahead = (ask.y >= 0) & (Cat(ask.channel, ask.y) >= Cat(frontier.channel, frontier.y))
-        waits = wire(m, f"{name}_waits", fetches.valid & frontier.loading & is_loaded & is_ahead)
-        m.d.comb += [
-            fetcher.payload.eq(ask),
-            fetcher.valid.eq(fetches.valid & ~waits),
-            fetches.ready.eq(fetcher.ready & ~waits),
-        ]
-        return waits
 
     def _read_first(
         self,
@@ -206,20 +191,43 @@ class Datapath(wiring.Component):
     ) -> None:
         """Either engine may be first, and may feed the other."""
         flow = self.plan.flow
+
+        def chain(producer: Expr, consumer: Expr) -> list[Expr]:
+            whole = {"low": 0, "high": self._config.vector_width, "first": 1, "last": 1}
+            link = assign(consumer.payload, run=producer.payload, **whole)
+            return link + handshake(producer, consumer)
+
         with m.If(flow.starts_in_ne):
             m.d.comb += forward(terms, post.terms)
             with m.If(flow.chained):
-                m.d.comb += forward(post.o, planar.i) + forward(planar.o, results)
+                m.d.comb += chain(post.o, planar.i) + forward(planar.o, results)
             with m.Else():
                 m.d.comb += forward(post.o, results)
         with m.Else():
-            m.d.comb += [planar.i.payload.eq(terms.payload.run), *handshake(terms, planar.i)]
+            m.d.comb += forward(terms, planar.i)
             with m.If(flow.chained):
-                m.d.comb += handshake(planar.o, post.terms) + forward(post.o, results)
-                whole = {"low": 0, "high": self._config.vector_width, "first": 1, "last": 1}
-                m.d.comb += assign(post.terms.payload, run=planar.o.payload, **whole)
+                m.d.comb += chain(planar.o, post.terms) + forward(post.o, results)
             with m.Else():
                 m.d.comb += forward(planar.o, results)
+
+
+def _hold_back(
+    m: Module, name: str, fetches: Expr, fetcher: Fetcher, frontier: Expr, is_loaded: Expr
+) -> Expr:
+    """A fetch waits until its row has been staged. Gives whether one is waiting."""
+    ask = fetches.payload
+    is_ahead = Mux(
+        ask.y < 0,
+        fetcher.pads_edges & (frontier.y == 0),
+        Cat(ask.channel, ask.y) >= Cat(frontier.channel, frontier.y),
+    )
+    waits = wire(m, f"{name}_waits", fetches.valid & frontier.loading & is_loaded & is_ahead)
+    m.d.comb += [
+        fetcher.i.payload.eq(ask),
+        fetcher.i.valid.eq(fetches.valid & ~waits),
+        fetches.ready.eq(fetcher.i.ready & ~waits),
+    ]
+    return waits
 
 
 def _copy(target: Expr, source: Expr, **others: Expr) -> list[Expr]:

@@ -1,4 +1,4 @@
-"""Reads part of a row of a source from L2."""
+"""Reads part of a row of a source from L2, and lines it up with the lanes."""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.hdl import ShapeLike
@@ -8,8 +8,9 @@ from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_rtl.layouts import CHANNEL, GROUP, POSITION, SIZE, Origin
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, assign, minimum, rotate_right, struct, wire
-from ane_rtl.lib.pipeline import pipeline
+from ane_rtl.lib.pipeline import Stages, pipeline
 from ane_rtl.memory import l2
 from ane_rtl.memory.locate import locate, size_log2
 from ane_rtl.plan import SourcePlan
@@ -18,10 +19,13 @@ from ane_rtl.streams import Fifo, Sink, Source, fires
 LANE = 9
 """Bits in a number of lanes."""
 _READS_AHEAD = 4
+"""Reads of L2 that may wait to be picked apart: enough for one a cycle."""
+_STEPS_LOG2 = range(3)
+"""Elements lie 1, 2 or 4 bytes apart: bytes or FP16, at stride 1 or 2."""
 
 
 def Fetch(tag: ShapeLike) -> data.StructLayout:
-    """`count` elements from column `x`, for the lanes from `lane` up."""
+    """`count` elements from column `x`, for the lanes from `lane` up. `tag` rides along."""
     index = {"group": GROUP, "channel": CHANNEL, "y": POSITION, "x": POSITION}
     return data.StructLayout({**index, "count": LANE, "lane": LANE, "tag": tag})
 
@@ -37,20 +41,36 @@ def fetch_limit(config: Config, element: Expr, strided: Expr) -> Expr:
 
 
 class Fetcher(wiring.Component):
-    """Clips a request to the source, applies broadcast and transposition, and reads it.
+    """data[lane + n] = source[group, channel, y, x + n * stride], for n < count
 
-    Latency 8; a request a cycle while L2 grants its port. `strided` takes every other column.
-    A transposed source gives one element a request, unless it is broadcast along W. A source
-    that is broadcast along W serves `vector_width` lanes from lane 0, without padding.
+    Lanes that fall outside the source are left for the reader to pad. With `pads_edges` they get
+    the nearest element instead. Golden: `ane_golden.padding.pad`.
+
+    Example: from the row 10 11 12 13 14, with x = -1, count 4 and stride 2, lanes 1 and 2 get
+    11 13. With `pads_edges`, lanes 0 to 3 get 10 11 13 14.
+
+    Ports: `source` says where the tensor lies in L2, and `origin` which of its pixels starts a
+    staging area; `strided` takes every other column. All hold while `busy`. A transposed source
+    gives one element a fetch. One that is broadcast along W serves `vector_width` lanes from lane
+    0, without padding.
+
+    Timing: latency 8, and a fetch a cycle while L2 grants its port. With `pads_edges`, each lane
+    to the left or right of the source takes a cycle more. Back-pressure stops at two FIFOs.
+
+    Stages: e (find the edges), c (clip), s p a (`locate`), then L2, a FIFO and the lanes' register.
     """
 
     def __init__(self, config: Config, lanes: int, tag: ShapeLike) -> None:
+        if not config.vector_width <= lanes < 1 << LANE:
+            most = (1 << LANE) - 1
+            raise ValueError(f"lanes must be from {config.vector_width} to {most}, not {lanes}")
         self._config, self._lanes, self._tag = config, lanes, tag
         super().__init__(
             {
                 "source": In(SourcePlan),
-                "strided": In(1),
                 "origin": In(Origin),
+                "strided": In(1),
+                "pads_edges": In(1),
                 "i": Sink(Fetch(tag)),
                 "o": Source(Fetched(lanes, tag)),
                 "l2": Out(l2.ReadPort(config)),
@@ -59,59 +79,44 @@ class Fetcher(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
-        # L2 is asked only when there is room for its answer, so back-pressure stops at the FIFOs.
-        m, source, ask = Module(), self.source, self.i.payload
+        # Read a row of L2's banks, rotate it until the first element lies at its lane, and pick
+        # every first, second or fourth byte. An edge element could be copied to the lanes beyond
+        # it, but that takes a multiplexer in every lane. So each such lane gets a read of its own,
+        # which the same rotation brings into place.
+        m, source = Module(), self.source
         step_log2 = wire(m, "step_log2", size_log2(source.format) + self.strided)
         Read = data.StructLayout(
             {
                 "rotation": range(self._config.l2_width),
                 "low": LANE,
                 "high": LANE,
+                "last": 1,  # of the reads that make up a fetch
                 "tag": self._tag,
             }
         )
-        with pipeline(m, self.i.ready, valid=self.i.valid, ask=ask) as p:
-            p.stage(
-                "e",
-                before=Mux(ask.x < 0, (self.strided - ask.x) >> self.strided, 0)[:LANE],
-                until=(source.width - ask.x + self.strided) >> self.strided,
-                in_row=(ask.y >= 0) & (ask.y < source.height),
-            )
-            covered = Mux(p.in_row & (p.until > 0), minimum(p.until, p.ask.count), 0)
-            p.stage(
-                "c",
-                low=(p.ask.lane + p.before)[:LANE],
-                high=(p.ask.lane + covered)[:LANE],
-                x=(p.ask.x + (p.before << self.strided))[:SIZE],
-            )
-            p.define(tag=p.ask.tag)
+        advance = Signal()
+        with pipeline(m, advance) as p:
+            e_valid = self._clip(m, p, advance)
             index = (
-                p.ask.group,
-                Mux(source.broadcast_c, 0, p.ask.channel),
-                Mux(source.broadcast_y, 0, p.ask.y - self.origin.y)[:SIZE],
+                p.group,
+                Mux(source.broadcast_c, 0, p.channel),
+                Mux(source.broadcast_y, 0, p.y - self.origin.y)[:SIZE],
                 Mux(source.broadcast_x, 0, p.x - self.origin.x)[:SIZE],
             )
             bits = exact_log2(self._config.l2_bytes)
             locate(m, p, source.l2, source.format, index, source.transposed, bits)
-            next_read = struct(
-                m,
-                "a_read",
-                Read,
-                rotation=p.address - (p.low << step_log2),
-                low=p.low,
-                high=p.high,
-                tag=p.tag,
-            )
-            address, next_valid, occupied = p.address, p.valid, p.occupied
+            next_read = struct(m, "a_read", Read, low=p.low, high=p.high, last=p.last, tag=p.tag)
+            m.d.comb += next_read.rotation.eq(p.address - (p.low << step_log2))
+            address, next_valid, occupied = p.address, p.valid, [e_valid, *p.occupied]
 
+        # L2 cannot stall, so it is asked only when there is room for its answer.
         m.submodules.reads = reads = Fifo(Read, _READS_AHEAD)
         m.submodules.rows = rows = Fifo(len(self.l2.data), _READS_AHEAD)
-        read = reads.o.payload
         leaves = wire(m, "leaves", fires(rows.o))
         m.d.comb += [
             self.l2.request.eq(next_valid & reads.i.ready),
             self.l2.address.eq(address),
-            self.i.ready.eq(self.l2.grant | ~next_valid),
+            advance.eq(self.l2.grant | ~next_valid),
             reads.i.valid.eq(self.l2.grant),
             reads.i.payload.eq(next_read),
             rows.i.payload.eq(self.l2.data),
@@ -121,27 +126,78 @@ class Fetcher(wiring.Component):
         ]
         m.d.sync += rows.i.valid.eq(self.l2.grant)
 
-        elements = Signal(16 * self._lanes, reset_less=True)
-        rest = Signal(Read, reset_less=True)
+        read = reads.o.payload
         rotated = wire(m, "rotated", rotate_right(rows.o.payload, read.rotation, 8))
-        m.d.sync += self.o.valid.eq(rows.o.valid | (self.o.valid & ~self.o.ready))
-        with m.If(leaves):
-            m.d.sync += rest.eq(read)
-            self._pick(m, elements, rotated, step_log2)
-        m.d.comb += assign(
-            self.o.payload, data=elements, low=rest.low, high=rest.high, tag=rest.tag
-        )
+        m.d.sync += self.o.valid.eq((rows.o.valid & read.last) | (self.o.valid & ~self.o.ready))
+        self._gather(m, leaves, read, self._pick(m, rotated, step_log2))
+
+        rules = Assertions(m, platform)
+        rules.always("l2_answer_has_room", rows.i.ready, when=rows.i.valid)
         return m
 
-    def _pick(self, m: Module, elements: Signal, row: Expr, step_log2: Expr) -> None:
-        width = self._config.l2_width
-        ring = Cat(row, row[:8])
+    def _clip(self, m: Module, p: Stages, advance: Expr) -> Expr:
+        """Stages e and c; gives e's `valid`. A fetch becomes one read or, with `pads_edges`,
+        several: each lane before the source, the lanes inside it, and each lane after it."""
+        source, ask, strided, edges = self.source, self.i.payload, self.strided, self.pads_edges
+        with pipeline(m, self.i.ready, valid=self.i.valid, ask=ask) as e:
+            e.stage(
+                "e",
+                before=Mux(ask.x < 0, (strided - ask.x) >> strided, 0)[:LANE],
+                until=(source.width - ask.x + strided) >> strided,
+                above=ask.y < 0,
+                below=ask.y >= source.height,
+            )
+            # Lanes `before` to `until` - 1 lie inside the row; earlier reads have `served` some.
+            served = Signal(LANE)
+            left = wire(m, "e_left", edges & (served < e.before))
+            right = wire(m, "e_right", edges & (served >= e.until))
+            in_row = wire(m, "e_in_row", edges | ~(e.above | e.below))
+            inside = Mux(in_row & (e.until > 0), minimum(e.until, e.ask.count), 0)
+            stop = wire(m, "e_stop", Mux(left | right, served + 1, inside), LANE)
+            is_done = Mux(left | right, served + 1 >= e.ask.count, e.until >= e.ask.count)
+            last = wire(m, "e_last", ~edges | is_done)
+            with m.If(e.valid & advance):
+                m.d.sync += served.eq(Mux(last, 0, stop))
+            m.d.comb += self.i.ready.eq(advance & (last | ~e.valid))
+
+            x = e.ask.x + (e.before << strided)
+            p.define(valid=e.valid, group=e.ask.group, channel=e.ask.channel, tag=e.ask.tag)
+            p.stage(
+                "c",
+                low=(e.ask.lane + Mux(edges, served, e.before))[:LANE],
+                high=(e.ask.lane + stop)[:LANE],
+                last=last,
+                y=Mux(e.above, 0, Mux(e.below, source.height - 1, e.ask.y))[:SIZE],
+                x=Mux(left, 0, Mux(right, source.width - 1, x))[:SIZE],
+            )
+            return e.valid
+
+    def _pick(self, m: Module, row: Expr, step_log2: Expr) -> Expr:
+        """A halfword for each lane, of which a byte format uses the low half."""
+        ring, width = Cat(row, row[:8]), self._config.l2_width
 
         def every(step: int, lanes: int) -> Expr:
             return Cat(ring.bit_select(8 * (n * step % width), 16) for n in range(lanes))
 
+        picked = Signal(16 * self._lanes)
         with m.If(self.source.broadcast_x):
-            m.d.sync += elements.eq(every(0, self._config.vector_width))
-        for choice in range(3):
+            m.d.comb += picked.eq(every(0, self._config.vector_width))
+        for choice in _STEPS_LOG2:
             with m.Elif(step_log2 == choice):
-                m.d.sync += elements.eq(every(1 << choice, self._lanes))
+                m.d.comb += picked.eq(every(1 << choice, self._lanes))
+        return picked
+
+    def _gather(self, m: Module, leaves: Expr, read: Expr, picked: Expr) -> None:
+        """Each read overwrites the lanes from its `low` up, and so keeps those of the last one."""
+        elements = Signal(16 * self._lanes, reset_less=True)
+        rest = Signal.like(read, reset_less=True)
+        continues = Signal()
+        with m.If(leaves):
+            m.d.sync += [rest.eq(read), continues.eq(~read.last)]
+            with m.If(continues):
+                m.d.sync += rest.low.eq(rest.low)
+            for n in range(self._lanes):
+                with m.If(read.low <= n):
+                    m.d.sync += elements.word_select(n, 16).eq(picked.word_select(n, 16))
+        answer = self.o.payload
+        m.d.comb += assign(answer, data=elements, low=rest.low, high=rest.high, tag=rest.tag)

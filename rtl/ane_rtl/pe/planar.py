@@ -1,4 +1,4 @@
-"""The planar engine."""
+"""The planar engine: elementwise operations, pooling and reductions."""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
@@ -6,30 +6,40 @@ from amaranth.lib.wiring import In, Out
 
 from ane_arch import modes
 from ane_arch.config import Config
-from ane_rtl.fp.wide import Wide
-from ane_rtl.layouts import Run
+from ane_rtl.layouts import Run, TermRun
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.lane_array import LaneArray, pitch
-from ane_rtl.lib.logic import assign, wire
+from ane_rtl.lib.logic import Expr, assign, wire
 from ane_rtl.memory.fetcher import Fetch, Fetched
 from ane_rtl.pe import planar_lane
 from ane_rtl.pe.finisher import Finisher
-from ane_rtl.pe.planar_lane import PlanarLane
+from ane_rtl.pe.planar_lane import PlanarLane, Result
 from ane_rtl.pe.reducer import Reducer
 from ane_rtl.plan import PlanarPlan
-from ane_rtl.streams import Fifo, Sink, Source, fires, forward
+from ane_rtl.streams import Fifo, Sink, Source, fires, forward, handshake
 from ane_rtl.vector_unit import VectorUnit
 
 OFFSET_TAG = 1
-"""Set on the read of an offset, which the read of its gain follows."""
+"""A fetch's tag is one bit, set on the read of an offset. That of its gain follows."""
 _RUNS_WAITING = 16
-"""Covers the latency of reading source 2."""
+"""Covers the latency of reading the other source."""
 
 
 class PlanarEngine(wiring.Component):
-    """Takes runs of source 1, in any order, and reads source 2 at the same places.
+    """result = lane(source 1, source 2), element by element, then pooled or reduced
 
-    A run a cycle, or every other cycle in an offset-and-gain task. Latency 20, plus that of
-    source 2, plus that of a reduction. `reading` is set while source 2 is still needed.
+    Golden: `ane_golden.planar.compute`.
+
+        i --> waiting --> lanes --+-------------------------+--> o
+        '-> fetches  fetched -^   '--> reducer -> finisher -'
+
+    Ports: `i` brings one source, with runs in any order: source 1 or, with `streams_second`,
+    source 2. The engine reads the other one itself, at the same places, through `fetches` and
+    `fetched`; `reading` is set while it still needs to. A pooling task brings a term for each tap,
+    and every other task one for each run. With `uses_reducer`, pooled runs are of one element.
+
+    Timing: a term a cycle, or every other cycle in an offset-and-gain task. Latency 20, plus that
+    of the other source, plus the reducer's and the finisher's. Back-pressure freezes the lanes.
     """
 
     def __init__(self, config: Config) -> None:
@@ -37,7 +47,7 @@ class PlanarEngine(wiring.Component):
         super().__init__(
             {
                 "plan": In(PlanarPlan),
-                "i": Sink(Run(config)),
+                "i": Sink(TermRun(config)),
                 "fetches": Source(Fetch(OFFSET_TAG)),
                 "fetched": Sink(Fetched(config.vector_width, OFFSET_TAG)),
                 "o": Source(Run(config)),
@@ -47,58 +57,90 @@ class PlanarEngine(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # A run waits in a FIFO while the other source is read. Answers come in order, so the
+        # oldest run and the oldest answer belong together.
         m, config, plan = Module(), self._config, self.plan
         lanes = LaneArray("planar_lane", PlanarLane, config.vector_width)
-        m.submodules.waiting = waiting = Fifo(Run(config), _RUNS_WAITING)
+        m.submodules.waiting = waiting = Fifo(TermRun(config), _RUNS_WAITING)
         m.submodules.unit = unit = VectorUnit(lanes, planar_lane.LATENCY)
         m.submodules.reducer = reducer = Reducer(config)
         m.submodules.finisher = finisher = Finisher(config)
         has_second = wire(m, "has_second", plan.task_type.matches(*modes.TWO_SOURCES))
         is_gain = wire(m, "is_gain", plan.task_type == modes.TaskType.OFFSET_GAIN)
 
-        place = self.i.payload.place
+        self._ask(m, waiting.i, has_second, is_gain)
+        answered = self.fetched.valid & ~self.fetched.payload.tag
+        m.d.comb += [
+            unit.i.valid.eq(waiting.o.valid & (~has_second | answered)),
+            waiting.o.ready.eq(fires(unit.i)),
+            self.fetched.ready.eq(self.fetched.payload.tag | fires(unit.i)),
+        ]
+        self._pair(m, waiting.o.payload.run, lanes, is_gain)
+        self._bracket(m, waiting.o.payload, unit.i, lanes.shared.term)
+
+        place, results = unit.o.payload.place, unit.o.payload.data
+        outputs = [
+            Result(results.word_select(n, pitch(Result))[: Result.size])
+            for n in range(config.vector_width)
+        ]
+        m.d.comb += [reducer.plan.eq(plan), finisher.plan.eq(plan), *forward(reducer.o, finisher.i)]
+        m.d.comb += assign(reducer.i.payload, place=place, last=outputs[0].last)
+        m.d.comb += reducer.i.payload.values.eq(Cat(output.value for output in outputs))
+        with m.If(plan.uses_reducer):
+            m.d.comb += handshake(unit.o, reducer.i) + forward(finisher.o, self.o)
+        with m.Else():
+            stored = Cat(output.value[:16] for output in outputs)
+            m.d.comb += handshake(unit.o, self.o) + assign(self.o.payload, data=stored, place=place)
+        m.d.comb += self.reading.eq(waiting.o.valid)
+        m.d.comb += self.busy.eq(Cat(self.reading, unit.busy, reducer.busy, finisher.busy).any())
+
+        rules = Assertions(m, platform)
+        rules.always("each_answer_has_its_run", waiting.o.valid, when=answered)
+        rules.offer_holds("planar_result_holds", self.o)
+        return m
+
+    def _ask(self, m: Module, waiting: Expr, has_second: Expr, is_gain: Expr) -> None:
+        """A run goes to wait with its fetch. An offset is row 0 of source 2, and a gain row 1."""
+        place = self.i.payload.run.place
         offset_asked = Signal()
         asks_offset = wire(m, "asks_offset", is_gain & ~offset_asked)
         m.d.comb += [
-            self.fetches.valid.eq(self.i.valid & has_second & waiting.i.ready),
+            self.fetches.valid.eq(self.i.valid & has_second & waiting.ready),
             *assign(self.fetches.payload, group=place.group, channel=place.channel, x=place.x),
             *assign(self.fetches.payload, y=Mux(is_gain, offset_asked, place.y), count=place.count),
             self.fetches.payload.tag.eq(asks_offset),
-            self.i.ready.eq(waiting.i.ready & (~has_second | (self.fetches.ready & ~asks_offset))),
-            waiting.i.valid.eq(fires(self.i)),
-            waiting.i.payload.eq(self.i.payload),
+            self.i.ready.eq(waiting.ready & (~has_second | (self.fetches.ready & ~asks_offset))),
+            waiting.valid.eq(fires(self.i)),
+            waiting.payload.eq(self.i.payload),
         ]
         with m.If(fires(self.fetches)):
             m.d.sync += offset_asked.eq(asks_offset)
 
-        run = waiting.o.payload
-        second = self.fetched.payload
+    def _pair(self, m: Module, run: Expr, lanes: LaneArray, is_gain: Expr) -> None:
+        """Gives each lane its a and b."""
+        fetched, width = self.fetched.payload, self._config.vector_width
         offset = Signal(16)
-        with m.If(self.fetched.valid & second.tag):
-            m.d.sync += offset.eq(second.data)
-        pairs = (
-            (run.data.word_select(n, 16), Mux(is_gain, offset, second.data.word_select(n, 16)))
-            for n in range(config.vector_width)
+        with m.If(self.fetched.valid & fetched.tag):
+            m.d.sync += offset.eq(fetched.data)
+        swapped = self.plan.streams_second
+        a = wire(m, "first", Mux(swapped, fetched.data, run.data))
+        b = Mux(is_gain, offset.replicate(width), fetched.data)
+        b = wire(m, "second", Mux(swapped, run.data, b))
+        m.d.comb += lanes.i.eq(
+            Cat((a.word_select(n, 16), b.word_select(n, 16)) for n in range(width))
         )
-        m.d.comb += [
-            unit.i.valid.eq(waiting.o.valid & (~has_second | (self.fetched.valid & ~second.tag))),
-            *assign(unit.i.payload, place=run.place, emits=1),
-            waiting.o.ready.eq(fires(unit.i)),
-            self.fetched.ready.eq(second.tag | fires(unit.i)),
-            lanes.i.eq(Cat(pairs)),
-            *assign(lanes.shared, plan=plan, gain=second.data),
-        ]
+        m.d.comb += assign(lanes.shared, plan=self.plan, gain=fetched.data)
 
-        results = unit.o.payload
-        m.d.comb += [reducer.plan.eq(plan), finisher.plan.eq(plan), *forward(reducer.o, finisher.i)]
+    def _bracket(self, m: Module, term: Expr, unit: Expr, shared: Expr) -> None:
+        """Says which terms make up one result: a window's taps, or a whole plane."""
+        plan, place = self.plan, term.run.place
+        m.d.comb += [
+            *assign(shared, valid=unit.valid, low=term.low, high=term.high, last=term.last),
+            # The reducer takes every term as it is; otherwise the lanes pool them.
+            shared.first.eq(term.first | plan.uses_reducer),
+            *assign(unit.payload, place=place, emits=term.last | plan.uses_reducer),
+        ]
         with m.If(plan.task_type.matches(*modes.REDUCING)):
-            m.d.comb += forward(unit.o, reducer.i) + forward(finisher.o, self.o)
-        with m.Else():
-            stored = (
-                results.data.bit_select(n * pitch(Wide), 16) for n in range(config.vector_width)
-            )
-            m.d.comb += [self.o.valid.eq(unit.o.valid), unit.o.ready.eq(self.o.ready)]
-            m.d.comb += assign(self.o.payload, data=Cat(stored), place=results.place)
-        m.d.comb += self.reading.eq(waiting.o.valid)
-        m.d.comb += self.busy.eq(Cat(self.reading, unit.busy, reducer.busy, finisher.busy).any())
-        return m
+            ends_row = place.x + place.count == plan.in_width
+            m.d.comb += shared.last.eq(ends_row & (place.y + 1 == plan.in_height))
+            m.d.comb += assign(unit.payload.place, y=0, x=0)

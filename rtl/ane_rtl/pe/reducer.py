@@ -1,4 +1,4 @@
-"""Reduces each channel to one number, exactly, so that width and order cannot matter (`ours`)."""
+"""Reduces a plane or a window exactly, so that width and order cannot matter (`ours`)."""
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
@@ -8,8 +8,7 @@ from ane_arch.config import Config
 from ane_arch.modes import Reduction
 from ane_rtl.fp import wide
 from ane_rtl.fp.wide import Wide
-from ane_rtl.layouts import CHANNEL, GROUP, SIZE, Place
-from ane_rtl.lib.lane_array import pitch
+from ane_rtl.layouts import SIZE, Place
 from ane_rtl.lib.logic import Expr, assign, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.plan import PlanarPlan
@@ -18,18 +17,30 @@ from ane_rtl.streams import Sink, Source
 GRID_BITS = 30
 """A term is cut to a multiple of 2 ** -30."""
 _TERM_BITS = 62
-Total = data.StructLayout(
-    {"value": signed(_TERM_BITS + 2 * SIZE + 1), "group": GROUP, "channel": CHANNEL}
-)
+"""So its size is below 2 ** 32; a larger one saturates."""
+_SIGNIFICAND_BITS = 11
+Total = data.StructLayout({"value": signed(_TERM_BITS + 2 * SIZE + 1), "place": Place})
+"""In steps of the grid. It holds the sum of the largest plane."""
 
 
 def WideRun(config: Config) -> data.StructLayout:
-    return data.StructLayout({"data": config.vector_width * pitch(Wide), "place": Place})
+    """`place.count` terms. `last` ends a total, which is stored at `place`."""
+    values = data.ArrayLayout(Wide, config.vector_width)
+    return data.StructLayout({"values": values, "place": Place, "last": 1})
 
 
 class Reducer(wiring.Component):
-    """A run a cycle; a channel's runs come together, and the one with its last pixel comes last.
-    Latency log2(`vector_width`) + 4. Back-pressure stalls every stage."""
+    """total = the sum, maximum or minimum of trunc(term * 2^30), over all runs up to a `last`
+
+    Golden: `ane_golden.planar.reduce`, with the finisher.
+
+    Example: 257 and seven times 256 give 2049 * 2^30, though no FP16 holds 2049.
+
+    Timing: a run a cycle, and latency log2(`vector_width`) + 4. Back-pressure stalls every stage.
+
+    Stages: l (live lanes), g (on the grid), t2 (signed), one more t for each level of the tree,
+    then the running total, which is `o`.
+    """
 
     def __init__(self, config: Config) -> None:
         self._width = config.vector_width
@@ -38,28 +49,26 @@ class Reducer(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # Floats round, so their sum depends on its order. Integers do not: put each term on one
+        # grid, combine a run in a tree, and combine that with the running total.
         m, plan, run = Module(), self.plan, self.i.payload
-        place, adds = run.place, wire(m, "adds", self.plan.reduction == Reduction.SUM)
+        adds = wire(m, "adds", plan.reduction == Reduction.SUM)
         m.d.comb += self.i.ready.eq(~self.o.valid | self.o.ready)
 
         def combine(a: Expr, b: Expr) -> Expr:
             return Mux(adds, a + b, Mux((a < b) == (plan.reduction == Reduction.MAXIMUM), b, a))
 
-        values = [run.data.word_select(n, pitch(Wide)) for n in range(self._width)]
-        unused = wire(m, "unused", Mux(adds, 0, values[0]))
-        last = (place.y + 1 == plan.in_height) & (place.x + place.count == plan.in_width)
+        # What a lane past the end of the run must hold to change nothing.
+        neutral = wire(m, "neutral", Mux(adds, 0, run.values[0]))
+        lanes = range(self._width)
         moves = Signal()
-        with pipeline(m, moves, valid=self.i.valid, last=last) as p:
-            p.define(group=place.group, channel=place.channel)
-            p.stage(
-                "l", **{f"value{n}": Mux(place.count > n, v, unused) for n, v in enumerate(values)}
-            )
-            live = [
-                wire(m, f"l_wide{n}", getattr(p, f"value{n}"), Wide) for n in range(self._width)
-            ]
+        with pipeline(m, moves, valid=self.i.valid, last=run.last, place=run.place) as p:
+            values = (Mux(run.place.count > n, run.values[n], neutral) for n in lanes)
+            p.stage("l", **{f"value{n}": value for n, value in enumerate(values)})
+            live = [wire(m, f"l_wide{n}", getattr(p, f"value{n}"), Wide) for n in lanes]
             p.define(signs=Cat(value.sign for value in live))
             p.stage("g", **{f"size{n}": _on_grid(value) for n, value in enumerate(live)})
-            sizes = [getattr(p, f"size{n}") for n in range(self._width)]
+            sizes = [getattr(p, f"size{n}") for n in lanes]
             terms = [Mux(p.signs[n], -size, size) for n, size in enumerate(sizes)]
             while True:
                 p.stage(f"t{p.depth}", **{f"term{n}": term for n, term in enumerate(terms)})
@@ -74,17 +83,16 @@ class Reducer(wiring.Component):
                 m.d.sync += self.o.valid.eq(p.valid & p.last)
                 with m.If(p.valid):
                     value = Mux(started, combine(total.value, terms[0]), terms[0])
-                    m.d.sync += assign(total, value=value, group=p.group, channel=p.channel)
-                    m.d.sync += started.eq(~p.last)
+                    m.d.sync += [*assign(total, value=value, place=p.place), started.eq(~p.last)]
             m.d.comb += moves.eq(self.i.ready & (self.i.valid | Cat(p.occupied).any()))
             m.d.comb += self.busy.eq(Cat(*p.occupied, self.o.valid).any())
         return m
 
 
 def _on_grid(value: Expr) -> Expr:
+    """The size of a `Wide`: its significand, shifted down from the top of a term."""
     top = wide.BIAS + _TERM_BITS - GRID_BITS - 1
     places = (top - value.exponent)[:8]
-    exact = Mux(
-        places[6:].any(), 0, wide.significand(value).shift_left(_TERM_BITS - 11) >> places[:6]
-    )
+    highest = wide.significand(value).shift_left(_TERM_BITS - _SIGNIFICAND_BITS)
+    exact = Mux(places[6:].any(), 0, highest >> places[:6])
     return Mux(value.exponent > top, (1 << _TERM_BITS) - 1, exact)

@@ -41,6 +41,7 @@ WAVES = {
 class TwoReaders(wiring.Component):
     source: wiring.In(SourcePlan)
     strided: wiring.In(1)
+    pads_edges: wiring.In(1)
     write: Sink(WriteBeat(CONFIG))
     fill: Sink(WriteBeat(CONFIG), always_ready=True)
     i: Sink(Fetch(TAG)).array(2)
@@ -56,13 +57,14 @@ class TwoReaders(wiring.Component):
             wiring.connect(m, fetcher.l2, memory.readers[n])
             m.d.comb += forward(self.i[n], fetcher.i) + forward(fetcher.o, self.o[n])
             m.d.comb += [fetcher.source.eq(self.source), fetcher.strided.eq(self.strided)]
+            m.d.comb += fetcher.pads_edges.eq(self.pads_edges)
         return m
 
 
 design = TwoReaders
 
 
-async def check_reads(dut, port, answers, tensor, step, longest):
+async def check_reads(dut, port, answers, tensor, step, longest, edges):
     """`tensor` is the source as the task sees it."""
     asks, (groups, channels, height, width) = [], tensor.shape
     for_window = longest > CONFIG.vector_width
@@ -77,10 +79,11 @@ async def check_reads(dut, port, answers, tensor, step, longest):
     await until(dut, lambda: len(answers) == len(asks))
     for ask, answer in zip(asks, (unpack(Fetched(LANES, TAG), a) for a in answers), strict=True):
         columns = {ask["lane"] + n: ask["x"] + n * step for n in range(ask["count"])}
+        row = tensor[ask["group"], ask["channel"]].take(ask["y"], axis=0, mode="clip")
         wanted = {
-            lane: tensor[ask["group"], ask["channel"], ask["y"], x]
+            lane: row.take(x, mode="clip")
             for lane, x in columns.items()
-            if 0 <= x < width and 0 <= ask["y"] < height
+            if edges or (0 <= x < width and 0 <= ask["y"] < height)
         }
         elements = from_bus(answer.data, 16, LANES).astype(tensor.dtype)
         assert {n: elements[n] for n in range(answer.low, answer.high)} == wanted, ask
@@ -105,7 +108,8 @@ async def two_fetchers_share_the_read_port(dut):
     await filler
     answers = [collect(dut, f"o_{n}", stall=0.4) for n in range(2)]
     moves = ("strided", "transposed", "broadcast_c", "broadcast_y", "broadcast_x", "nothing")
-    for move, _ in itertools.product(moves, range(5)):
+    for move, turn in itertools.product(moves, range(5)):
+        dut.pads_edges.value = edges = int(turn % 2 and "broadcast" not in move)
         shape, element = random_tensor()
         sizes = (1 if move == f"broadcast_{a}" else n for a, n in zip("gcyx", shape, strict=True))
         stored = shape.transposed() if move == "transposed" else Shape(*sizes)
@@ -118,6 +122,6 @@ async def two_fetchers_share_the_read_port(dut):
         tensor = np.broadcast_to(tensor.swapaxes(1, 3) if move == "transposed" else tensor, shape)
         longest = min(LANES, l2.reach(CONFIG) // (step * element.size))
         longest = {"transposed": 1, "broadcast_x": CONFIG.vector_width}.get(move, longest)
-        both = [check_reads(dut, n, answers[n], tensor, step, longest) for n in range(2)]
+        both = [check_reads(dut, n, answers[n], tensor, step, longest, edges) for n in range(2)]
         for reader in [cocotb.start_soon(check) for check in both]:
             await reader

@@ -1,4 +1,4 @@
-"""Planar engine: every operation, reduction and finish."""
+"""Planar engine: every operation, pooling, reduction and finish."""
 
 import itertools
 import random
@@ -7,11 +7,22 @@ import cocotb
 import numpy as np
 from cocotb.triggers import RisingEdge
 
+from ane_arch import tensors
 from ane_arch.config import NAMED
-from ane_arch.modes import ONE, REDUCING, Finish, Format, PeOp, Reduction, TaskType
+from ane_arch.modes import (
+    BINARY_TYPES,
+    ONE,
+    REDUCING,
+    Finish,
+    Format,
+    Padding,
+    PeOp,
+    Reduction,
+    TaskType,
+)
 from ane_arch.task import Task
 from ane_golden import planar, wide
-from ane_rtl.layouts import Run
+from ane_rtl.layouts import Run, TermRun
 from ane_rtl.memory.fetcher import Fetch, Fetched
 from ane_rtl.pe.planar import OFFSET_TAG, PlanarEngine
 from ane_rtl.plan import PlanarPlan
@@ -32,7 +43,7 @@ from tb.rtl.harness import (
 )
 
 CONFIG = NAMED["small"]
-WIDTH, RUN = CONFIG.vector_width, Run(CONFIG)
+WIDTH, RUN, TERM = CONFIG.vector_width, Run(CONFIG), TermRun(CONFIG)
 SHAPE = (2, 3, 2, 11)
 WAVES = {
     "streams": ["clk", "i_valid", "i_ready", "fetched_valid", "o_valid", "o_ready"],
@@ -48,29 +59,33 @@ def design():
 class PlanarBench:
     def __init__(self, dut):
         self.dut, self.results = dut, collect(dut, "o", 0.2)
-        cocotb.start_soon(self.serve_second(collect(dut, "fetches", 0.2)))
+        cocotb.start_soon(self.serve_fetches(collect(dut, "fetches", 0.2)))
 
-    async def serve_second(self, requests):
+    async def serve_fetches(self, requests):
         while True:
             await RisingEdge(self.dut.clk)
             if not requests:
                 continue
             ask = unpack(Fetch(OFFSET_TAG), requests.pop(0))
-            row = np.broadcast_to(bits_of(self.second)[ask.group, ask.channel, ask.y], SHAPE[3])
+            row = np.broadcast_to(bits_of(self.fetched)[ask.group, ask.channel, ask.y], SHAPE[3])
             answer = pack(Fetched(WIDTH, OFFSET_TAG), data=to_bus(row[ask.x :], 16), tag=ask.tag)
             await send(self.dut, "fetched", [answer])
 
-    async def check(self, task, first, second=None):
-        self.second = second
+    async def check(self, task, first, second=None, streams_second=False, in_lanes=False):
+        """`in_lanes` pools without the reducer."""
+        streamed, self.fetched = (second, first) if streams_second else (first, second)
         task.groups, task.in_channels, task.in_height, task.in_width = SHAPE
-        self.dut.plan.value = from_task(PlanarPlan, task)
-        runs = []
-        for (g, c, y), x in itertools.product(np.ndindex(SHAPE[:3]), range(0, SHAPE[3], WIDTH)):
-            elements = bits_of(first)[g, c, y, x : x + WIDTH]
-            place = {"group": g, "channel": c, "y": y, "x": x, "count": len(elements)}
-            runs.append(pack(RUN, data=to_bus([*elements, 0x7B00, 0xFB00], 16), place=place))
+        pools = task.task_type == TaskType.POOL
+        self.dut.plan.value = from_task(
+            PlanarPlan,
+            task,
+            streams_second=streams_second,
+            pads_lowest=task.padding == Padding.LOWEST,
+            uses_reducer=task.task_type in REDUCING or (pools and not in_lanes),
+        )
         self.results.clear()
-        await send(self.dut, "i", runs, 0.2)
+        longest = 1 if pools and not in_lanes else WIDTH
+        await send(self.dut, "i", list(terms(task, bits_of(streamed), longest)), 0.2)
         await until(self.dut, lambda: not self.dut.busy.value)
 
         sources = (wide.load(source) for source in (first, second) if source is not None)
@@ -83,6 +98,25 @@ class PlanarBench:
         return got
 
 
+def terms(task, source, longest):
+    """Each tap of each run, as the walker and the fetcher give them. Unused lanes hold decoys."""
+    *planes, width = tensors.out_shape(task)
+    down, across = tensors.windows(task)
+    taps = list(np.ndindex(down.size, across.size))
+    for (g, c, y), x, (j, i) in itertools.product(
+        np.ndindex(*planes), range(0, width, longest), taps
+    ):
+        place = {"group": g, "channel": c, "y": y, "x": x, "count": min(longest, width - x)}
+        row, lanes = y * down.stride + j - down.pad, {}
+        for n in range(place["count"] if 0 <= row < SHAPE[2] else 0):
+            if 0 <= (column := (x + n) * across.stride + i - across.pad) < SHAPE[3]:
+                lanes[n] = source[g, c, row, column]
+        data = to_bus([lanes.get(n, (0x7B00, 0xFB00)[n % 2]) for n in range(WIDTH)], 16)
+        ends = {"low": min(lanes, default=0), "high": max(lanes, default=-1) + 1}
+        ends |= {"first": (j, i) == taps[0], "last": (j, i) == taps[-1]}
+        yield pack(TERM, run={"data": data, "place": place}, **ends)
+
+
 def elements(shape, element):
     numbers = generator()
     if element is Format.FP16 and random.random() < 0.7:
@@ -90,7 +124,7 @@ def elements(shape, element):
     return numbers.integers(0, 1 << 16, shape).astype(f"u{element.size}").view(element.dtype)
 
 
-async def check_random(bench, **fields):
+def random_task(**fields):
     formats = [random.choice([Format.FP16] * 3 + list(Format)) for _ in range(3)]
     task = Task(src1_format=formats[0], src2_format=formats[1], result_format=formats[2], **fields)
     for name, usual in {"pre_scale": ONE, "pe_scale": ONE, "pe_bias": 0, "epsilon": 0}.items():
@@ -99,11 +133,16 @@ async def check_random(bench, **fields):
         task.update(**{name: random.random() < 0.2})
     task.src2_mode = random.choice([2, 3])
     task.final_scale = random.choice([0x3F800000, 0x3D3A2E8C, random.getrandbits(32)])
-    second = None
+    return task
+
+
+async def check_random(bench, **fields):
+    task, second = random_task(**fields), None
     if "UNARY" not in TaskType(task.task_type).name:
         is_gain = task.task_type == TaskType.OFFSET_GAIN
-        second = elements((*SHAPE[:2], 2, 1) if is_gain else SHAPE, formats[1])
-    await bench.check(task, elements(SHAPE, formats[0]), second)
+        second = elements((*SHAPE[:2], 2, 1) if is_gain else SHAPE, Format(task.src2_format))
+    swapped = task.task_type in BINARY_TYPES and random.random() < 0.5
+    await bench.check(task, elements(SHAPE, Format(task.src1_format)), second, swapped)
 
 
 @bench_test
@@ -124,6 +163,22 @@ async def reductions_and_their_finishes(dut):
     for kind, reduction, finish, _ in itertools.product(REDUCING, Reduction, Finish, range(3)):
         op = random.choice(list(PeOp))
         await check_random(bench, task_type=kind, reduction=reduction, finish=finish, pe_op=op)
+
+
+@bench_test
+async def pooling_in_the_lanes_and_in_the_reducer(dut):
+    await start(dut)
+    bench = PlanarBench(dut)
+    for reduction, padding in itertools.product(Reduction, (Padding.ZERO, Padding.LOWEST)):
+        task = random_task(task_type=TaskType.POOL, reduction=reduction, padding=padding)
+        task.update(kernel_height=2, stride_y=1, pad_top=random.randrange(2), out_height=2)
+        task.update(kernel_width=3, stride_x=2, pad_left=1, out_width=6, out_channels=SHAPE[1])
+        x = elements(SHAPE, Format(task.src1_format))
+        if padding == Padding.ZERO:
+            await bench.check(task, x)
+        if reduction != Reduction.SUM:
+            task.update(final_scale=0x3F800000, epsilon=0)
+            await bench.check(task, x, in_lanes=True)
 
 
 @bench_test
