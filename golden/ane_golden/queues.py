@@ -1,13 +1,13 @@
 """The task manager's queues, without time: which slot a push takes, and which job runs next.
 
-The protocol is `ours`. It is compatible with the Linux driver, which uses slot 1 only.
+The protocol is `ours`. It is compatible with the Linux drivers, which use slot 1 only.
 """
 
 from collections import deque
 from dataclasses import dataclass, field
 
 from ane_arch.faults import Fault
-from ane_arch.host import BARS, EVENTS, QUEUES
+from ane_arch.host import BARS, EVENTS, FAILURES, LINES, QUEUES
 from ane_arch.memory import Event, Job
 
 
@@ -27,11 +27,22 @@ class TaskQueues:
         self.slots = [(Slot(queue, 1), Slot(queue, 2)) for queue in range(QUEUES)]
         self.priorities = [0] * QUEUES
         self.running: Slot | None = None
-        self.events: deque[Event] = deque()
+        self.lines: list[deque[tuple[Event, int]]] = [deque() for _ in range(LINES)]
+        """The events that wait, each with the last task that its job reached."""
         self.flags: set[str] = set()
         """Named as the fields of `host.Manager`."""
         self._pushed: list[deque[Slot]] = [deque() for _ in range(QUEUES)]
         self._longest_unserved_first = list(range(QUEUES))
+
+    @property
+    def idle(self) -> bool:
+        """As the host reads it."""
+        failed = any(field.name in self.flags for field in FAILURES)
+        return not (self.running or any(self._pushed) or failed)
+
+    def close(self) -> None:
+        """The host writes 0 to a queue's status."""
+        self.flags -= {field.name for field in FAILURES}
 
     def write_bar(self, slot: Slot, index: int, address: int) -> None:
         if self._is_writable(slot):
@@ -48,7 +59,7 @@ class TaskQueues:
 
     def push(self, queue: int, address: int, first_bytes: int, task_count: int) -> None:
         slot = next((slot for slot in self.slots[queue] if slot.armed and not slot.job), None)
-        if slot is None:
+        if slot is None or "write_dropped" in self.flags:
             self.flags.add("push_refused")
             return
         slot.armed = False
@@ -68,9 +79,14 @@ class TaskQueues:
 
     def end(self, fault: Fault | None) -> None:
         slot, self.running = self.running, None
-        assert slot, "no job is running"
+        assert slot and slot.job, "no job is running"
+        event = Event(slot.network_id, slot.queue, slot.number, fault)
+        last_task = fault.task if fault else slot.job.task_count - 1
         slot.job = None
-        if len(self.events) < EVENTS:
-            self.events.append(Event(slot.network_id, slot.queue, slot.number, fault))
-        else:
-            self.flags.add("event_lost")
+        if fault:
+            self.flags.add("job_faulted")
+        for line in self.lines:
+            if len(line) < EVENTS:
+                line.append((event, last_task))
+            else:
+                self.flags.add("event_lost")

@@ -28,7 +28,6 @@ POSITION = range(1024)
 def proof(name):
     p = Proof(ControlDma(NAMED[name]))
     stream_holds(p, p.ensure, "request", p.block.dram.request)
-    stream_holds(p, p.ensure, "loaded", p.block.loaded)
     descriptor = follow_job(p)
     follow_fetch(p, descriptor, NAMED[name].bus_bytes // 4)
     follow_packets(p, descriptor)

@@ -10,7 +10,7 @@ from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ane_arch.host import BARS, QUEUE_BASE, QUEUE_STRIDE, QUEUES, Manager, Queue
+from ane_arch.host import BARS, FAILURES, QUEUE_BASE, QUEUE_STRIDE, QUEUES, Manager, Queue
 from ane_rtl.control.register_bus import Bus, bits, written
 from ane_rtl.control.task_manager import JobPort, TaskManager
 from ane_rtl.layouts import Launch
@@ -68,7 +68,9 @@ def follow_queue(p):
         with m.If(bus.write & (q.offset == field.address) & ~q.locked[n]):
             m.d.sync += armed[n].eq(bits(bus.w_data, field))
     pushes = written(bus, Manager.push_queue) & (bits(bus.w_data, Manager.push_queue) == q.number)
-    q.takes = wire(m, "takes", Mux(pushes, Mux(armed[0], 0b01, armed), 0), 2)
+    q.takes = wire(
+        m, "takes", Mux(pushes & ~manager.write_dropped, Mux(armed[0], 0b01, armed), 0), 2
+    )
     current = manager.queues.block.current
     q.chosen = wire(m, "is_chosen", (current.queue == q.number) << current.slot, 2)
     starts = wire(m, "starts", Mux(fires(job.launch), q.chosen, 0), 2)
@@ -92,6 +94,18 @@ def follow_queue(p):
     p.ensure("vacant_is_true", vacant == ~q.locked, bus.read & (q.offset == Queue.vacant.address))
     refused = manager.queues.block.refused
     p.ensure("a_push_is_taken_or_refused", refused == ~q.takes.any(), when=pushes)
+    fails = (
+        refused | manager.queues.block.dropped | (job.ending.valid & job.ending.payload.fault.any())
+    )
+    failed = Signal()
+    with m.If(fails):
+        m.d.sync += failed.eq(1)
+    with m.Elif(bus.write):
+        m.d.sync += failed.eq(0)
+    shows_idle = bus.read & (bus.address == Manager.idle.address) & bits(bus.r_data, Manager.idle)
+    p.ensure("idle_hides_no_failure", ~shows_idle, when=failed | q.locked.any())
+    flags = (getattr(manager, field.name) for field in FAILURES)
+    p.lemma("failed", Cat(flags).any(), when=failed)
     event = manager.events.block.i
     is_its_own = (event.payload.queue == q.number) & (launched == 1 << event.payload.slot)
     p.ensure("its_end_is_reported", event.valid & is_its_own, when=ends.any())
@@ -168,8 +182,8 @@ def follow_picking(p, q):
     p.lemma("enabled", manager.enable == enabled)
     p.lemma("in_a_state", manager.in_state("idle", "scan", "commit", "launch", "run"))
     p.lemma("scans_from_0", seen == 0, when=~scanning)
-    standings = manager.queues.block.standings
-    ahead = Cat(standing.waiting & (n >= seen) for n, standing in enumerate(standings)).any()
+    heads = manager.queues.block.heads
+    ahead = Cat(head.waiting & (n >= seen) for n, head in enumerate(heads)).any()
     p.lemma("a_job_will_be_found", found | ahead, when=scanning)
     has_chosen = (scanning & found) | manager.in_state("commit", "launch", "run")
     p.lemma("chose_the_head", q.chosen == q.head, when=has_chosen & q.chosen.any())

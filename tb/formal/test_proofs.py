@@ -36,7 +36,7 @@ BUGS = {
     "fifo/words_leave_in_order": (Fifo, "width=self._width", "width=self._width - 1"),
     "jobs/a_word_reads_back": (Queues, "write.en.eq(bus.write & free)", "write.en.eq(bus.write)"),
     "jobs/jobs_run_in_push_order": (Queues, "eq(~slot.slot)", "eq(slot.slot)"),
-    "jobs/only_a_pushed_job_runs_and_once": (TaskManager, "slot=standing.slot", "slot=0"),
+    "jobs/only_a_pushed_job_runs_and_once": (TaskManager, "slot=head.slot", "slot=0"),
     "jobs/a_job_is_kept_until_it_ends": (
         *(TaskManager, "release.eq(job.ending.valid)", "release.eq(job.launch.valid)"),
     ),

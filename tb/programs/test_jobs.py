@@ -8,6 +8,7 @@ import pytest
 
 from ane_arch import descriptor
 from ane_arch.config import NAMED
+from ane_arch.errors import BusError
 from ane_arch.faults import Fault, FaultCode
 from ane_arch.host import EVENTS, QUEUES, Debug, Manager, Queue, queue_address
 from ane_arch.memory import DeviceMemory
@@ -15,6 +16,7 @@ from ane_arch.task import BLOCKS
 from ane_golden.machine import Machine
 from ane_sim.driver import QUEUE, Driver
 from ane_sim.native import NativeEngine
+from tb.linux import Maintained, Original
 from tb.programs.examples import convolutions, normal, relu_program
 from tb.programs.running import assert_same
 
@@ -84,8 +86,8 @@ def test_a_write_and_a_push_to_a_locked_slot_disturb_nothing(engine):
     submit(driver, job)
     driver.enqueue(intruder)
     assert take_flags(driver) == ["write_dropped"]
-    driver.push(intruder)
-    assert take_flags(driver) == ["push_refused"]
+    with pytest.raises(BusError, match="slot 1 of queue 4 did not take the job"):
+        driver.push(intruder)
     driver.enable()
     assert driver.wait(5000)
     assert [event.network_id for event in driver.collect()] == [1]
@@ -96,14 +98,29 @@ def test_a_host_that_ignores_events_loses_the_newest_and_no_job(engine):
     memory, driver = DeviceMemory(), Driver(engine)
     jobs = [place(memory, number) for number in range(EVENTS + 1)]
     engine.attach(memory)
+    careless = Original(engine)
     engine.write(Manager.irq_enable.address, 0)
     for job in jobs:
         assert take_flags(driver) == []
-        submit(driver, job)
-        assert driver.wait(5000)
+        careless.submit(job)
+        engine.wait(5000)
     assert not engine.irq and driver.counters()["tasks"] == len(jobs)
     assert take_flags(driver) == ["event_lost"]
-    assert [event.network_id for event in driver.collect()] == list(range(EVENTS))
+    assert [careless.pop(0) >> 16 & 0xFF for _ in range(EVENTS)] == list(range(EVENTS))
+
+
+@pytest.mark.parametrize("linux", [Original, Maintained])
+def test_each_linux_driver_runs_a_job_and_is_told_of_a_fault(engine, linux):
+    memory, driver = DeviceMemory(), linux(engine, patience=5000)
+    job = convolutions((1, 1, 1, 4), channels=(1, 1, 1)).finish()
+    job = job.place(memory, {"x": normal(1, 1, 1, 4)})
+    wanted = memory.copy()
+    Machine(CONFIG).run(wanted, job)
+    engine.attach(memory)
+    assert not driver.run(dataclasses.replace(job, first_address=0))
+    assert driver.run(job)
+    assert_equal(memory, wanted)
+    assert not engine.irq
 
 
 def test_the_hosts_registers_keep_any_bits(engine):

@@ -2,9 +2,14 @@
 
 import numpy as np
 
+from ane_arch import descriptor
+from ane_arch.host import Queue, queue_address
 from ane_arch.table import KNOTS, Table, TableMode
+from ane_arch.task import Task
 from ane_compiler.tables import GELU, TANH
 from ane_golden import lut, mac, wide
+from ane_golden.queues import TaskQueues
+from ane_rtl.control import control_dma, queues
 from ane_rtl.fp import wide as rtl_wide
 from ane_rtl.ne import accumulator, activation, interpolator, mac_lane, post, range_reduction
 
@@ -90,3 +95,38 @@ def test_wide_arithmetic():
     states(
         rtl_wide, f"the result is {wide.add([2048.0], 1).item():g}.", f"give {np.float16(2049):g}."
     )
+
+
+def test_control_dma():
+    raw = descriptor.encode(Task())
+    words = np.frombuffer(raw, "<u4")
+    (kernel, kernel_count), (common, common_count) = descriptor.FULL[:2]
+    opening = words[10 + 1 + kernel_count]
+    states(
+        control_dma,
+        f"0x{opening:08X} >> 26 = {opening >> 26}, and so {common_count}, values",
+        f"registers 0x{common:X} to 0x{common + 4 * common_count - 4:X}.",
+        f"0x{words[10]:08X} opens one of {kernel_count} values",
+        f"for 0x{kernel:X} to 0x{kernel + 4 * kernel_count - 4:X}.",
+        f"{len(raw)} bytes has `words_minus_1` = {len(words) - 1}, and takes {len(words)} cycles",
+    )
+
+
+def test_the_queue_slots():
+    model = TaskQueues()
+
+    def vacant():
+        return f"vacant = 0b{sum(slot.number for slot in model.slots[4] if not slot.job):02b}"
+
+    for slot, then in zip(model.slots[4], ("starts", "waits"), strict=True):
+        network, armed = 0x3F + slot.number, Queue.fields[f"armed{slot.number}"]
+        model.write_network(slot, network, armed=True)
+        word = Queue.network_id1.place(network) | armed.place(1)
+        arms = f"arms slot {slot.number}, for network 0x{network:X} {vacant()}"
+        states(queues, f"write 0x{word:X} to 0x{queue_address(4, armed):X} {arms}")
+        model.push(4, 0, 628, 1)
+        assert bool(model.start()) == (then == "starts")
+        states(queues, f"its job {then} {vacant()}")
+    model.end(None)
+    assert model.start().network_id == 0x41
+    states(queues, f"the second starts {vacant()}")

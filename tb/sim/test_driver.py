@@ -26,7 +26,7 @@ def placed(memory, seed=0, channels=(2,)):
     return program, program.place(memory, {"x": normal(1, 4, 6, 9, seed=seed)})
 
 
-def test_the_register_sequence_is_the_linux_drivers(engine, monkeypatch):
+def test_the_register_sequence_is_the_maintained_linux_drivers(engine, monkeypatch):
     accesses, read, write = [], engine.read, engine.write
     monkeypatch.setattr(engine, "read", lambda a: accesses.append(a) or read(a))
     monkeypatch.setattr(engine, "write", lambda a, v: accesses.append((a, v)) or write(a, v))
@@ -40,13 +40,13 @@ def test_the_register_sequence_is_the_linux_drivers(engine, monkeypatch):
     driver.enqueue(job)
     driver.push(job)
     assert driver.wait()
-    assert engine.irq
     driver.collect()
     assert not engine.irq
 
     tm, tq, size = 0x24000, 0x25000 + 4 * 0x148, 0x9C << 16
-    polls = accesses.count(tm + 0x54)
-    assert polls > 1, "idle must drop before the first poll"
+    nothing_yet = [tm + 0x14, tm + 0x28, tm + 0x6C, (tm + 0x6C, 2)]
+    polls = accesses.count(tm + 0x14) - 2
+    assert polls > 1
     assert job.bars[1] == job.bars[0] + 0x280
     assert memory.mapped_from(job.first_address)[2] == 0x40
     assert accesses == [
@@ -56,10 +56,12 @@ def test_the_register_sequence_is_the_linux_drivers(engine, monkeypatch):
         (tq, 1),
         *((tq + 0x20 + 4 * n, bar) for n, bar in enumerate(job.bars)),
         *((tq + 0x130, size), (tq + 0x134, job.first_address), (tq + 0xA0, 0x4001)),
+        *nothing_yet,
         *(tq + 0x134, (tm, job.first_address), tq + 0x130, (tm + 4, size | 1), (tm + 8, 0x405)),
-        *[tm + 0x54] * polls,
-        *(tm + 0x14, tm + 0x18, tm + 0x1C, tm + 0x20, tm + 0x24, tm + 0x14),
-        *(tm + 0x6C, (tm + 0x6C, 2), tm + 0x28, (tq, 0)),
+        tm + 0x5C,
+        *nothing_yet * polls,
+        *(*range(tm + 0x14, tm + 0x3C, 4), tm + 0x6C, (tm + 0x6C, 2), tm + 0x54),
+        *(tq + 0xA0, (tq + 0xA0, 0x4000), (tq, 0)),
     ]
 
 

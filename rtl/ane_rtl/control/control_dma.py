@@ -1,4 +1,19 @@
-"""ControlDMA: fetches a job's descriptors, and turns their packets into register writes."""
+"""ControlDMA: fetches a job's task descriptors, and turns them into writes of the task registers.
+
+A descriptor is a header of 10 words (11, with `has_kernel_writer`), then packets. The header says
+where the next descriptor is and how long. A packet is an opening word and its values:
+
+    opening word = (count - 1) << 26 | address          then `count` values, for
+                                                        address, address + 4, address + 8, ...
+
+Every length counts from zero, so a counter ends its run when it equals the field. The format is
+that of Apple's compiler (`compiler`), and the faults are `ours`. `ane_arch.descriptor.decode` is
+what the golden model decodes with.
+
+Worked example: 0x3C000000 opens a packet of 0x3C000000 >> 26 = 15, and so 16, values, for the
+registers 0x0 to 0x3C. 0xF401F800 opens one of 62 values, for 0x1F800 to 0x1F8F4. A whole
+descriptor of 628 bytes has `words_minus_1` = 156, and takes 157 cycles once DRAM answers.
+"""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -8,9 +23,11 @@ from amaranth.utils import exact_log2
 from ane_arch.config import Config
 from ane_arch.descriptor import Packet
 from ane_arch.faults import FaultCode
+from ane_arch.fields import Field
 from ane_arch.task import BLOCKS, HEADER, HEADER_WORDS, Task
 from ane_rtl.control.register_bus import bits
 from ane_rtl.layouts import FAULT, Launch, ReadBeat
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, assign, wire
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.streams import Fifo, Sink, Source, fires
@@ -18,16 +35,24 @@ from ane_rtl.streams import Fifo, Sink, Source, fires
 RegisterWrite = data.StructLayout({"address": HEADER.bit_length(), "value": 32})
 """Header word n is written to HEADER + 4n."""
 Loaded = data.StructLayout({"fault": FAULT, "last": 1})
+"""A descriptor is in the registers: its lowest fault, if any, and whether it ends the job."""
 
+_LENGTH_BITS = Launch["words_minus_1"].width
+_TASK_BITS = Launch["task_count"].width
 _BEATS_AHEAD = 4
 
 
 class ControlDma(wiring.Component):
-    """A word a cycle. Three length-minus-one counters end a packet, a descriptor and the job.
+    """A word a cycle. Latency 2, from a beat of DRAM to the write of its first word.
 
-    Once a descriptor's last write is out, `loaded` is offered, and nothing more is written until
-    it is taken. A malformed descriptor is read to its end, and `loaded` names its lowest fault.
-    `launch` needs a `task_count` of at least 1; `base` is BAR 0.
+    state       does
+    idle        takes a `launch`, which has at least one task
+    begin       starts to fetch a descriptor
+    decode      takes its words; a malformed one too is read to its end
+    last_write  lets the last write out
+    offer       offers `loaded`, and writes nothing until that is taken
+
+    `base` is BAR 0, from which the headers count the next descriptor's offset.
     """
 
     def __init__(self, config: Config) -> None:
@@ -43,72 +68,30 @@ class ControlDma(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
-        m = Module()
+        # Three nested counters: `packet_counter` ends a packet, `word_counter` a descriptor, and
+        # `task_counter` the job. This method keeps the last, and `_decode` the other two.
+        m, launch, loaded = Module(), self.launch.payload, self.loaded.payload
         address = Signal(32)
-        words_minus_1 = Signal(9)
-        tasks_minus_1 = Signal(16)
-        word_counter = Signal(9)
-        task_counter = Signal(16)
+        words_minus_1 = Signal(_LENGTH_BITS)
+        tasks_minus_1 = Signal(_TASK_BITS)
+        word_counter = Signal(_LENGTH_BITS)
+        task_counter = Signal(_TASK_BITS)
         begins = Signal()
         last_word = wire(m, "last_word", word_counter == words_minus_1)
-        arrives, word, failed = self._fetch(m, begins, address, words_minus_1, last_word)
-
-        target = Signal(24)
-        packet_minus_1 = Signal(6)
-        packet_counter = Signal(6)
-        in_header = Signal()
-        in_packet = Signal()
-        long_header = Signal()
-        next_offset = Signal(32)
-        next_minus_1 = Signal(9)
-        fetch_error = Signal()
-        unknown = Signal()
-        known = Cat((target >= a // 4) & (target < a // 4 + n) for a, n in BLOCKS.values()).any()
-
-        def header(field: Expr, register: Signal) -> None:
-            with m.If(word_counter == (field.address - HEADER) // 4):
-                m.d.sync += register.eq(bits(word, field))
-
-        m.d.sync += self.writes.valid.eq(arrives & (in_header | (in_packet & known)))
-        with m.If(arrives):
-            destination = Mux(in_header, HEADER // 4 + word_counter, target).shift_left(2)
-            m.d.sync += assign(self.writes.payload, address=destination, value=word)
-            m.d.sync += [word_counter.eq(word_counter + 1), fetch_error.eq(fetch_error | failed)]
-            with m.If(in_header):
-                header(Task.next_words_minus_1, next_minus_1)
-                header(Task.next_offset, next_offset)
-                header(Task.has_kernel_writer, long_header)
-                m.d.sync += in_header.eq(word_counter != HEADER_WORDS - 1 + long_header)
-            with m.Elif(in_packet):
-                m.d.sync += [target.eq(target + 1), unknown.eq(unknown | ~known)]
-                m.d.sync += packet_counter.eq(packet_counter + 1)
-                m.d.sync += in_packet.eq(packet_counter != packet_minus_1)
-            with m.Else():
-                m.d.sync += [in_packet.eq(1), packet_counter.eq(0)]
-                m.d.sync += target.eq(bits(word, Packet.word_address))
-                m.d.sync += packet_minus_1.eq(bits(word, Packet.count_minus_1))
-
-        loaded = self.loaded.payload
         m.d.comb += loaded.last.eq(task_counter == tasks_minus_1)
-        with m.If(fetch_error):
-            m.d.comb += loaded.fault.eq(FaultCode.FETCH_ERROR)
-        with m.Elif(unknown):
-            m.d.comb += loaded.fault.eq(FaultCode.UNKNOWN_REGISTER)
-        with m.Elif(in_header | in_packet):
-            m.d.comb += loaded.fault.eq(FaultCode.PACKET_OVERRUN)
+
+        arrives, word, failed = self._fetch(m, begins, address, words_minus_1, last_word)
+        next_offset, next_minus_1 = self._decode(m, begins, arrives, word, failed, word_counter)
 
         with m.FSM():
             with m.State("idle"):
                 m.d.comb += self.launch.ready.eq(1)
                 with m.If(self.launch.valid):
-                    launch = self.launch.payload
                     m.d.sync += [address.eq(launch.address), words_minus_1.eq(launch.words_minus_1)]
                     m.d.sync += [tasks_minus_1.eq(launch.task_count - 1), task_counter.eq(0)]
                     m.next = "begin"
             with m.State("begin"):
                 m.d.comb += begins.eq(1)
-                m.d.sync += [word_counter.eq(0), in_header.eq(1), in_packet.eq(0)]
-                m.d.sync += [fetch_error.eq(0), unknown.eq(0)]
                 m.next = "decode"
             with m.State("decode"), m.If(arrives & last_word):
                 m.next = "last_write"
@@ -119,22 +102,79 @@ class ControlDma(wiring.Component):
                 with m.If(self.loaded.ready & (loaded.last | loaded.fault.any())):
                     m.next = "idle"
                 with m.Elif(self.loaded.ready):
-                    m.d.sync += [
-                        address.eq(self.base + (next_offset & -4)),
-                        task_counter.eq(task_counter + 1),
-                    ]
-                    m.d.sync += words_minus_1.eq(next_minus_1)
+                    m.d.sync += address.eq(self.base + (next_offset & -4))
+                    m.d.sync += [words_minus_1.eq(next_minus_1), task_counter.eq(task_counter + 1)]
                     m.next = "begin"
+
+        check = Assertions(m, platform)
+        check.offer_holds("loaded_holds_until_taken", self.loaded)
+        check.always("no_write_while_loaded", ~self.writes.valid, when=self.loaded.valid)
         return m
+
+    def _decode(
+        self, m: Module, begins: Expr, arrives: Expr, word: Expr, failed: Expr, word_counter: Signal
+    ) -> tuple[Signal, Signal]:
+        """Each word is of the header, or opens a packet, or is a packet's value. Gives the next
+        descriptor's offset and length, as the header has them."""
+        in_header = Signal()
+        long_header = Signal()
+        next_offset = Signal(Task.next_offset.width)
+        next_minus_1 = Signal(Task.next_words_minus_1.width)
+        in_packet = Signal()
+        target = Signal(Packet.word_address.width)
+        packet_minus_1 = Signal(Packet.count_minus_1.width)
+        packet_counter = Signal(Packet.count_minus_1.width)
+        fetch_error = Signal()
+        unknown = Signal()
+        exists = Cat((target >= a // 4) & (target < a // 4 + n) for a, n in BLOCKS.values()).any()
+
+        def keep(field: Field, register: Signal) -> None:
+            with m.If(word_counter == (field.address - HEADER) // 4):
+                m.d.sync += register.eq(bits(word, field))
+
+        m.d.sync += self.writes.valid.eq(arrives & (in_header | (in_packet & exists)))
+        with m.If(arrives):
+            destination = Mux(in_header, HEADER // 4 + word_counter, target).shift_left(2)
+            m.d.sync += assign(self.writes.payload, address=destination, value=word)
+            m.d.sync += [word_counter.eq(word_counter + 1), fetch_error.eq(fetch_error | failed)]
+            with m.If(in_header):
+                keep(Task.next_words_minus_1, next_minus_1)
+                keep(Task.next_offset, next_offset)
+                keep(Task.has_kernel_writer, long_header)
+                m.d.sync += in_header.eq(word_counter != HEADER_WORDS - 1 + long_header)
+            with m.Elif(~in_packet):
+                m.d.sync += [in_packet.eq(1), packet_counter.eq(0)]
+                m.d.sync += target.eq(bits(word, Packet.word_address))
+                m.d.sync += packet_minus_1.eq(bits(word, Packet.count_minus_1))
+            with m.Else():
+                m.d.sync += [target.eq(target + 1), unknown.eq(unknown | ~exists)]
+                m.d.sync += packet_counter.eq(packet_counter + 1)
+                m.d.sync += in_packet.eq(packet_counter != packet_minus_1)
+        with m.If(begins):
+            m.d.sync += [word_counter.eq(0), in_header.eq(1), in_packet.eq(0)]
+            m.d.sync += [fetch_error.eq(0), unknown.eq(0)]
+
+        fault = self.loaded.payload.fault
+        with m.If(fetch_error):
+            m.d.comb += fault.eq(FaultCode.FETCH_ERROR)
+        with m.Elif(unknown):
+            m.d.comb += fault.eq(FaultCode.UNKNOWN_REGISTER)
+        with m.Elif(in_header | in_packet):
+            m.d.comb += fault.eq(FaultCode.PACKET_OVERRUN)
+        return next_offset, next_minus_1
 
     def _fetch(
         self, m: Module, begins: Expr, address: Expr, words_minus_1: Expr, last_word: Expr
     ) -> tuple[Expr, Expr, Expr]:
-        """The descriptor's words: whether one arrives, the word, and whether its read failed."""
+        """The descriptor's words: whether one arrives, the word, and whether its read failed.
+
+        It asks for a line, one beat of the bus, at a time. DRAM's answers cannot be stalled, so no
+        more lines are `promised` than the FIFO has room for.
+        """
         m.submodules.beats = beats = Fifo(ReadBeat(self._config), _BEATS_AHEAD)
         request, beat_bits = self.dram.request, exact_log2(self._config.bus_bytes)
         line = Signal(32 - beat_bits)
-        lines_left = Signal(9)
+        lines_left = Signal(_LENGTH_BITS)
         within = Signal(beat_bits - 2)
         promised = Signal(range(_BEATS_AHEAD + 1))
         m.d.comb += [

@@ -1,4 +1,7 @@
-"""The AXI4-Lite port, and the simple bus behind it."""
+"""The host's way in: the AXI4-Lite port, and the simple bus behind it (both `ours`).
+
+A block declares its registers by their `Field`s in `ane_arch.host`, with `show` and `keep`.
+"""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
@@ -28,6 +31,7 @@ _HOLD = 4
 
 
 def bits(word: Expr, field: Field) -> Expr:
+    """That field of a 32-bit word."""
     return word[field.low : field.high + 1]
 
 
@@ -39,6 +43,17 @@ def show(m: Module, bus: Expr, field: Field, value: Expr, address: Expr = None) 
 
 def written(bus: Expr, field: Field) -> Expr:
     return bus.write & (bus.address == field.address)
+
+
+def set_by_host(bus: Expr, field: Field) -> Expr:
+    """The host writes 1 to this bit."""
+    return written(bus, field) & bits(bus.w_data, field)
+
+
+def delegate(bus: Expr, inner: Expr) -> list[Expr]:
+    """Let a submodule hold some of a device's registers. Put it before the device's own `show`s."""
+    asks = (name for name, member in Bus.members.items() if member.flow == Out)
+    return [*(getattr(inner, n).eq(getattr(bus, n)) for n in asks), bus.r_data.eq(inner.r_data)]
 
 
 def keep(m: Module, bus: Expr, field: Field) -> Signal:
@@ -55,9 +70,13 @@ class RegisterBridge(wiring.Component):
     An address that no device has, or a write of less than a word, gets SLVERR and does nothing."""
 
     def __init__(self, devices: int) -> None:
+        if devices < 1:
+            raise ValueError(f"devices must be at least 1, not {devices}")
         super().__init__({"host": In(axi.Lite), "devices": Out(Bus).array(devices)})
 
     def elaborate(self, platform: object) -> Module:
+        # Every device sees every access, and those that it misses give zero, so the answers are
+        # simply ORed. `phase` is a one that walks through the four cycles of an access.
         m, host = Module(), self.host
         address = Signal(ADDRESS_BITS)
         w_data = Signal(32)

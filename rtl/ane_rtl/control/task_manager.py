@@ -1,23 +1,25 @@
-"""The task manager: takes jobs from the host, picks the next, and reports how each ended."""
+"""The task manager: takes jobs from the host, picks the next, and reports how each ended.
 
-from amaranth import Array, Cat, Module, Signal
+    next job = the head of the waiting queue with the highest priority;
+               among equals, of the queue that was served longest ago
+
+The registers are those of the Linux drivers (`silicon`, M1), and the rule is `ours`.
+`ane_golden.queues.TaskQueues` is the golden twin.
+"""
+
+from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_arch import host
-from ane_arch.host import BARS, EVENTS, QUEUES, Manager
-from ane_rtl.control.queues import Queues, SlotId, Standing
-from ane_rtl.control.register_bus import Bus, bits, keep, show, written
-from ane_rtl.layouts import FAULT, Ending, Launch
-from ane_rtl.lib.logic import Expr, assign, wire
-from ane_rtl.streams import Fifo, Sink, Source, fires
-
-_EVENT_FIELDS = {
-    name.removeprefix("event_"): field
-    for name, field in Manager.fields.items()
-    if field.address in range(Manager.event_count.address, Manager.event_pop.address)
-}
-_Event = data.StructLayout({name: field.width for name, field in _EVENT_FIELDS.items()})
+from ane_arch.host import BARS, FAILURES, QUEUES, Manager, Queue
+from ane_rtl.control.events import EventLines
+from ane_rtl.control.queues import Head, Queues, SlotId
+from ane_rtl.control.register_bus import Bus, bits, delegate, keep, set_by_host, show, written
+from ane_rtl.layouts import Ending, Launch
+from ane_rtl.lib.assertions import Assertions
+from ane_rtl.lib.logic import Expr, assign, struct, wire
+from ane_rtl.streams import Sink, Source
 
 JobPort = wiring.Signature(
     {
@@ -31,28 +33,36 @@ JobPort = wiring.Signature(
 )
 """From the manager's side. `bar` follows `bar_index` by a cycle, from launch to ending."""
 
+_Rank = data.StructLayout({"age": range(QUEUES), "priority": Queue.priority.width, "waiting": 1})
+"""As a number, the highest goes next. `age` is a queue's place in the order of service."""
+
 
 class TaskManager(wiring.Component):
-    """One job runs at a time. Picking the next takes 10 cycles: the highest priority wins, and
-    among equals the queue that was served longest ago. Nothing here ever stalls a job: when the
-    event FIFO is full, the new event is lost and flagged.
+    """One job runs at a time. Picking the next takes 10 cycles:
+
+    state   does
+    idle    waits for a job, and for the host's `enable`
+    scan    looks at one queue a cycle, and keeps the best
+    commit  sends that queue to the back of the order
+    launch  offers its job
+    run     waits for the job's end, which frees the slot and gives an event
+
+    `idle` says that no job runs or waits. `bus` has the manager's own registers, and `queue_bus`
+    the queues'.
     """
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "bus": In(Bus),
-                "queue_bus": In(Bus),
-                "job": Out(JobPort),
-                "irq": Out(1),
-                "idle": Out(1),
-            }
-        )
+    bus: In(Bus)
+    queue_bus: In(Bus)
+    job: Out(JobPort)
+    irq: Out(1)
+    idle: Out(1)
 
     def elaborate(self, platform: object) -> Module:
         m, bus, job = Module(), self.bus, self.job
         m.submodules.queues = queues = Queues()
+        m.submodules.events = events = EventLines()
         wiring.connect(m, wiring.flipped(self.queue_bus), queues.bus)
+        m.d.comb += delegate(bus, events.bus)
 
         push = queues.push.payload
         for name, _ in Launch:
@@ -65,37 +75,32 @@ class TaskManager(wiring.Component):
             queues.bar_index.eq(job.bar_index),
             job.bar.eq(queues.bar),
             queues.release.eq(job.ending.valid),
-            self.idle.eq(~Cat(standing.waiting for standing in queues.standings).any()),
-            job.abort.eq(written(bus, Manager.abort) & bits(bus.w_data, Manager.abort)),
+            job.abort.eq(set_by_host(bus, Manager.abort)),
+            self.idle.eq(~Cat(head.waiting for head in queues.heads).any()),
+            self.irq.eq(events.irq),
         ]
-        show(m, bus, Manager.idle, self.idle)
         show(m, bus, Manager.running_task, job.tasks_done)
         keep(m, bus, Manager.irq_enable2)
 
         running = self._pick(m, queues, keep(m, bus, Manager.enable))
-        lost = self._report(m, queues, running)
-        flags = {
-            "write_dropped": queues.dropped,
-            "push_refused": queues.refused,
-            "event_lost": lost,
-        }
-        for name, event in flags.items():
-            field, flag = Manager.fields[name], Signal(name=name)
-            m.d.sync += flag.eq(event | (flag & ~(written(bus, field) & bits(bus.w_data, field))))
-            show(m, bus, field, flag)
+        self._report(m, queues, events, running)
+        self._flag(m, queues, events)
+        Assertions(m, platform).offer_holds("a_launch_holds_until_taken", job.launch)
         return m
 
     def _pick(self, m: Module, queues: Queues, enabled: Expr) -> Expr:
-        """Look at one queue a cycle. Gives whether a job is running."""
+        """Gives whether a job is running."""
         ages = Array(
             Signal(range(QUEUES), init=QUEUES - 1 - n, name=f"age{n}") for n in range(QUEUES)
         )
         seen = Signal(range(QUEUES))
-        best = Signal(10)
-        committed = Signal(8)
-        standing = wire(m, "standing", Array(map(Cat, queues.standings))[seen], Standing)
-        rank = wire(m, "rank", Cat(ages[seen], standing.priority, standing.waiting))
+        best = Signal(_Rank.size)
         chosen = Signal(SlotId)
+        committed = Signal(Manager.committed.width)
+        head = wire(m, "head", Array(map(Cat, queues.heads))[seen], Head)
+        rank = struct(
+            m, "rank", _Rank, age=ages[seen], priority=head.priority, waiting=head.waiting
+        ).as_value()
         m.d.comb += queues.current.eq(chosen)
         with m.FSM() as fsm:
             with m.State("idle"), m.If(enabled & ~self.idle):
@@ -104,7 +109,7 @@ class TaskManager(wiring.Component):
             with m.State("scan"):
                 m.d.sync += seen.eq(seen + 1)
                 with m.If(rank > best):
-                    m.d.sync += [best.eq(rank), *assign(chosen, queue=seen, slot=standing.slot)]
+                    m.d.sync += [best.eq(rank), *assign(chosen, queue=seen, slot=head.slot)]
                 with m.If(seen == QUEUES - 1):
                     m.next = "commit"
             with m.State("commit"):
@@ -121,41 +126,38 @@ class TaskManager(wiring.Component):
         show(m, self.bus, Manager.committed, committed)
         return fsm.ongoing("run")
 
-    def _report(self, m: Module, queues: Queues, running: Expr) -> Expr:
-        """The last job's fault, the event FIFO and irq. Gives whether an event was lost."""
-        bus, ending = self.bus, self.job.ending
-        m.submodules.events = events = Fifo(_Event, EVENTS)
-        waiting = Signal(range(EVENTS + 1))
-        count = Signal(8)
-        time = Signal(32)
-        fault = Signal(FAULT)
-        task = Signal(16)
-        raised = Signal()
+    def _report(self, m: Module, queues: Queues, events: EventLines, running: Expr) -> None:
+        """A job's end becomes an event, and stays in the registers of the last job."""
+        ending, event = self.job.ending.payload, events.i.payload
+        time = Signal(Manager.event_time.width)
+        last = Signal(Ending)
+        m.d.sync += time.eq(time + running)
+        with m.If(self.job.ending.valid):
+            m.d.sync += last.eq(ending)
         m.d.comb += [
-            events.i.valid.eq(ending.valid),
-            *assign(events.i.payload, network_id=queues.network_id, count=count, time=time),
-            *assign(events.i.payload, queue=queues.current.queue, slot=queues.current.slot),
-            *assign(events.i.payload, fault=ending.payload.fault, task=ending.payload.task),
-            events.o.ready.eq(bus.read & (bus.address == Manager.event_pop.address)),
+            events.i.valid.eq(self.job.ending.valid),
+            event.task.eq(Mux(ending.fault.any(), ending.task, queues.launch.task_count - 1)),
+            *assign(event, queue=queues.current.queue, slot=queues.current.slot),
+            *assign(event, network_id=queues.network_id, fault=ending.fault, time=time),
         ]
-        m.d.sync += [
-            waiting.eq(waiting + fires(events.i) - fires(events.o)),
-            time.eq(time + running),
-        ]
-        acknowledged = written(bus, Manager.irq_acknowledge) & bits(
-            bus.w_data, Manager.irq_acknowledge
-        )
-        with m.If(ending.valid):
-            m.d.sync += [fault.eq(ending.payload.fault), task.eq(ending.payload.task)]
-            m.d.sync += [count.eq(count + 1), raised.eq(1)]
-        with m.Elif(acknowledged & ~events.o.valid):
-            m.d.sync += raised.eq(0)
-        m.d.sync += self.irq.eq(raised & keep(m, bus, Manager.irq_enable))
+        show(m, self.bus, Manager.fault, last.fault)
+        show(m, self.bus, Manager.fault_task, last.task)
 
-        show(m, bus, Manager.events, waiting)
-        show(m, bus, Manager.fault, fault)
-        show(m, bus, Manager.fault_task, task)
-        with m.If(events.o.valid):
-            for name, field in _EVENT_FIELDS.items():
-                show(m, bus, field, events.o.payload[name])
-        return ending.valid & ~events.i.ready
+    def _flag(self, m: Module, queues: Queues, events: EventLines) -> None:
+        """One Linux driver takes idle for success, and reads nothing else. So a failure keeps the
+        status from showing idle, until the host clears its flag or closes the submission."""
+        bus, ending = self.bus, self.job.ending
+        flags = {}
+        for field, happens in (
+            (Manager.write_dropped, queues.dropped),
+            (Manager.push_refused, queues.refused),
+            (Manager.job_faulted, ending.valid & ending.payload.fault.any()),
+            (Manager.event_lost, events.lost),
+        ):
+            flags[field] = flag = Signal(name=field.name)
+            cleared = set_by_host(bus, field) | (queues.closed if field in FAILURES else 0)
+            m.d.sync += flag.eq(happens | (flag & ~cleared))
+            show(m, bus, field, flag)
+        # After a dropped write a slot may hold half of one job and half of another.
+        m.d.comb += queues.blocked.eq(flags[Manager.write_dropped])
+        show(m, bus, Manager.idle, self.idle & ~Cat(flags[field] for field in FAILURES).any())

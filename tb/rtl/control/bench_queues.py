@@ -1,16 +1,18 @@
-"""Task manager: 8 queues, ping-pong slots, priorities, events and irq."""
+"""Queue slots: priorities, events, and both Linux drivers' sequences."""
 
 import itertools
 import random
 
+import cocotb
 import pytest
 from amaranth import Module
 from amaranth.lib import wiring
+from cocotb.task import bridge, resume
 from cocotb.triggers import ClockCycles
 
 from ane_arch.errors import BusError
 from ane_arch.faults import Fault, FaultCode
-from ane_arch.host import BARS, EVENTS, QUEUES, Manager, Queue, queue_address
+from ane_arch.host import BARS, EVENTS, LINE_STRIDE, QUEUES, Manager, Queue, queue_address
 from ane_arch.memory import Event, Job
 from ane_golden.queues import TaskQueues
 from ane_rtl.control.register_bus import RegisterBridge
@@ -18,14 +20,15 @@ from ane_rtl.control.task_manager import JobPort, TaskManager
 from ane_rtl.layouts import Ending, Launch
 from ane_rtl.lib import axi
 from ane_sim.cocotb_bus import Host
+from tb.linux import Maintained, Original
 from tb.rtl.harness import bench_test, collect, pack, send, start, unpack
 
 WAVES = {
     "host": ["clk", "bridge.address[21:0]", "bridge.w_data[31:0]", "bridge.writing", "irq"],
     "slots": ["manager.queues.armed[15:0]", "manager.queues.locked[15:0]", "manager.chosen[3:0]"],
-    "job": ["job_launch_valid", "job_ending_valid", "manager.waiting[4:0]"],
+    "job": ["job_launch_valid", "job_ending_valid", "manager.events.waiting0[4:0]"],
 }
-FLAGS = ("write_dropped", "push_refused", "event_lost")
+FLAGS = ("write_dropped", "push_refused", "event_lost", "job_faulted")
 
 
 class BehindAxi(wiring.Component):
@@ -35,11 +38,11 @@ class BehindAxi(wiring.Component):
 
     def elaborate(self, platform):
         m = Module()
-        m.submodules.bridge = bridge = RegisterBridge(2)
+        m.submodules.bridge = port = RegisterBridge(2)
         m.submodules.manager = manager = TaskManager()
-        wiring.connect(m, wiring.flipped(self.s_axil), bridge.host)
-        wiring.connect(m, bridge.devices[0], manager.bus)
-        wiring.connect(m, bridge.devices[1], manager.queue_bus)
+        wiring.connect(m, wiring.flipped(self.s_axil), port.host)
+        wiring.connect(m, port.devices[0], manager.bus)
+        wiring.connect(m, port.devices[1], manager.queue_bus)
         wiring.connect(m, manager.job, wiring.flipped(self.job))
         m.d.comb += self.irq.eq(manager.irq)
         return m
@@ -56,8 +59,7 @@ class QueueBench:
         bench = cls()
         bench.dut, bench.host, bench.model = dut, Host(dut, stalls=0.2), TaskQueues()
         await start(dut)
-        bench.launches, bench.ended = collect(dut, "job_launch", 0.3), 0
-        bench.event_counts = []
+        bench.launches = collect(dut, "job_launch", 0.3)
         for field in (Manager.enable, Manager.irq_enable):
             await bench.host.write(field.address, field.place(1))
         # A reset leaves RAM as the test before had it.
@@ -89,7 +91,7 @@ class QueueBench:
         self.model.priorities[queue] = priority
 
     async def stage(self):
-        self.staged = random.getrandbits(32), random.randint(1, 512), random.getrandbits(16)
+        self.staged = random.getrandbits(32), random.randint(1, 512), random.randint(1, 65535)
         address, words, count = self.staged
         await self.host.write(Manager.address.address, address)
         await self.host.write(Manager.task_count.address, words - 1 << 16 | count)
@@ -110,10 +112,7 @@ class QueueBench:
         assert await self.bars() == self.model.running.job.bars
         ending = {"fault": fault.code, "task": fault.task} if fault else {}
         await send(self.dut, "job_ending", [pack(Ending, **ending)])
-        if len(self.model.events) < EVENTS:
-            self.event_counts.append(self.ended)
         self.model.end(fault)
-        self.ended += 1
         await self.settle()
 
     async def bars(self):
@@ -137,7 +136,7 @@ class QueueBench:
                 await self.bars(), launch.address, first_bytes, launch.task_count, network_id
             )
         assert started == wanted
-        assert await self.field(Manager.idle) == (self.model.running is None)
+        assert await self.field(Manager.idle) == self.model.idle
 
     async def check_status(self, queue):
         vacant = sum(1 << slot.number - 1 for slot in self.model.slots[queue] if not slot.job)
@@ -151,25 +150,26 @@ class QueueBench:
             {Manager.event_lost.address: await self.host.read(Manager.event_lost.address)}
         )
         assert {name for name in FLAGS if flags[name]} == self.model.flags
-        await self.host.write(Manager.event_lost.address, 0b111)
+        await self.host.write(Manager.event_lost.address, 0b1111)
         self.model.flags.clear()
 
-    async def drain_events(self):
-        events = []
-        while self.model.events:
-            assert self.dut.irq.value
-            assert await self.field(Manager.events) == len(self.model.events)
-            group = range(Manager.event_count.address, Manager.event_pop.address + 4, 4)
-            seen = Manager({address: await self.host.read(address) for address in group})
+    async def close(self, queue):
+        await self.host.write(queue_address(queue, Queue.status), 0)
+        self.model.close()
+
+    async def drain_events(self, line=0):
+        events, waiting, offset = [], self.model.lines[line], line * LINE_STRIDE
+        while waiting:
+            assert await self.host.read(Manager.events.address + offset) == len(waiting)
+            group = range(Manager.event_kind.address, Manager.event_pop.address + 4, 4)
+            seen = Manager({address: await self.host.read(address + offset) for address in group})
             fault = Fault(seen.event_fault, seen.event_task) if seen.event_fault else None
             events.append(
                 Event(seen.event_network_id, seen.event_queue, seen.event_slot + 1, fault)
             )
-            assert events[-1] == self.model.events.popleft()
-            assert seen.event_count == self.event_counts.pop(0)
-            await self.host.write(Manager.irq_acknowledge.address, 0b10)
-        await ClockCycles(self.dut.clk, 2)
-        assert not self.dut.irq.value
+            assert (events[-1], seen.event_task) == waiting.popleft()
+            assert seen.event_kind == (0xFF if fault else 5)
+        assert await self.host.read(Manager.events.address + offset) == 0
         return events
 
 
@@ -200,7 +200,11 @@ async def a_job_waits_for_enable_and_irq_for_its_own(dut):
     assert not dut.irq.value
     await bench.host.write(Manager.irq_enable.address, Manager.irq_enable.place(1))
     await ClockCycles(dut.clk, 2)
-    assert len(await bench.drain_events()) == 1
+    assert dut.irq.value
+    await bench.host.write(Manager.irq_acknowledge.address, 0b10)
+    await ClockCycles(dut.clk, 2)
+    assert not dut.irq.value
+    assert await bench.drain_events(0) == await bench.drain_events(1) != []
 
 
 @bench_test
@@ -224,9 +228,9 @@ async def one_slot_runs_while_the_other_is_rewritten(dut):
         running, free = slots[1 - turn % 2], slots[turn % 2]
         for index in range(BARS):
             await bench.write_bar(free, index)
+        await bench.submit(free)
         await bench.write_bar(running, 5)
         await bench.arm(running)
-        await bench.submit(free)
         await bench.push(2)
         assert bench.model.flags == {"write_dropped", "push_refused"}
         await bench.check_status(2)
@@ -259,7 +263,7 @@ async def random_traffic(dut):
     for _ in range(250):
         queue = random.choice([0, 1, 7, random.randrange(QUEUES)])
         slot = random.choice(bench.model.slots[queue])
-        match random.randrange(9):
+        match random.randrange(11):
             case 0:
                 await bench.write_bar(slot, random.choice([0, 1, BARS - 1]))
             case 1:
@@ -273,9 +277,11 @@ async def random_traffic(dut):
             case 6 | 7 if bench.model.running:
                 fault = Fault(random.choice(list(FaultCode)[1:]), random.getrandbits(16))
                 await bench.end(random.choice([None, fault]))
+            case 8:
+                await bench.close(queue)
             case _:
                 await bench.check_status(queue)
-                await bench.drain_events()
+                await bench.drain_events(random.randrange(2))
 
 
 @bench_test
@@ -285,3 +291,97 @@ async def bad_accesses_are_refused(dut):
         await bench.host.read(queue_address(QUEUES, Queue.status))
     assert (await bench.host.master.write(Manager.address.address, b"\xff")).resp == axi.SLVERR
     assert await bench.field(Manager.address) == 0
+
+
+class Machine:
+    """The bus of a Linux driver, and an engine behind the queues that runs what it is given.
+
+    A job's first address says what becomes of it: its low byte is a fault, and the rest its cycles.
+    """
+
+    def __init__(self, dut, host):
+        self.dut, self.ran = dut, []
+        self.read, self.write = resume(host.read), resume(host.write)
+        self.launches = collect(dut, "job_launch")
+        cocotb.start_soon(self.work())
+
+    @staticmethod
+    def job(cycles, fault=FaultCode.NONE, network_id=0x40):
+        bars = tuple(random.getrandbits(32) for _ in range(BARS))
+        return Job(bars, cycles << 8 | fault, 628, 3, network_id)
+
+    @resume
+    async def wait(self, cycles):
+        await ClockCycles(self.dut.clk, cycles)
+
+    async def work(self):
+        while True:
+            await ClockCycles(self.dut.clk, 1)
+            if self.launches:
+                launch = unpack(Launch, self.launches.pop())
+                bars, (cycles, fault) = await QueueBench.bars(self), divmod(launch.address, 256)
+                await ClockCycles(self.dut.clk, cycles)
+                if not fault:
+                    self.ran.append((bars, launch.address))
+                await send(self.dut, "job_ending", [pack(Ending, fault=fault)])
+
+    def has_run(self, job):
+        return (job.bars, job.first_address) in self.ran
+
+
+async def under_linux(dut, linux, scenario):
+    host = Host(dut, stalls=0)
+    await start(dut)
+    machine = Machine(dut, host)
+    await bridge(lambda: scenario(linux(machine, patience=300), machine))()
+    assert not dut.irq.value
+
+
+each_driver = cocotb.parametrize(linux=[Original, Maintained])
+
+
+@bench_test
+@each_driver
+async def a_driver_runs_one_job_then_two_at_once(dut, linux):
+    def scenario(driver, machine):
+        first, slow, quick = machine.job(50), machine.job(450), machine.job(9, network_id=0x41)
+        assert driver.run(first) and machine.has_run(first)
+        driver.submit(slow, queue=4)
+        driver.submit(quick, queue=5)
+        assert not machine.has_run(slow)
+        assert driver.finish() and machine.has_run(slow) and machine.has_run(quick)
+
+    await under_linux(dut, linux, scenario)
+
+
+@bench_test
+@each_driver
+async def a_driver_is_not_told_that_a_faulted_job_ran(dut, linux):
+    def scenario(driver, machine):
+        assert not driver.run(machine.job(9, FaultCode.FETCH_ERROR))
+        assert driver.run(after := machine.job(9)) and machine.has_run(after)
+
+    await under_linux(dut, linux, scenario)
+
+
+@bench_test
+@each_driver
+async def after_a_time_out_a_job_runs_whole_or_is_reported_to_fail(dut, linux):
+    """The job that timed out ends before the next is written, while it is, or after its push."""
+
+    def scenario(driver, machine):
+        successes = set()
+        for overdue in (20, 100, 500):
+            late = machine.job(500 + overdue)
+            assert not driver.run(late)
+            machine.wait(250 * (overdue == 20))
+            succeeded = driver.run(following := machine.job(9))
+            assert succeeded == machine.has_run(following)
+            successes.add(succeeded)
+            assert driver.run(last := machine.job(9)) and machine.has_run(last)
+            whole = [late, following, last] if succeeded else [late, last]
+            assert machine.ran == [(job.bars, job.first_address) for job in whole]
+            machine.ran.clear()
+        assert successes == {False, True}
+
+    await under_linux(dut, linux, scenario)
