@@ -6,7 +6,7 @@ signal's name there stands for the numbers of its bits.
 """
 
 from ane_arch.faults import FaultCode
-from ane_arch.host import COUNTERS, EVENTS, QUEUES
+from ane_arch.host import COUNTERS, EVENTS, FAILURES, QUEUES
 from ane_arch.modes import PALETTE_BITS, Finish, Format, NeOp, PeOp, Reduction, TaskType
 from ane_arch.table import TableMode
 from ane_rtl.ne.steps import Kind, Seek
@@ -28,9 +28,12 @@ PLAN = {
         "by_priority": f"{_OUTRANKS} && rank[8:3] != best[8:3]",
         "by_age": f"{_OUTRANKS} && rank[8:3] == best[8:3]",
         "disabled": "!enable && !idle",
-        "masked": "raised && !irq_enable",
-        "event_lost": f"job__ending__valid && waiting == {EVENTS}",
+        "failure_hides_idle": ("idle && {}", [field.name for field in FAILURES]),
         "ending": ("job__ending__valid && job__ending__payload.fault == {}", FaultCode),
+    },
+    "manager.events": {
+        "masked": "raised && !irq_enable",
+        "event_lost": (f"i__valid && waiting{{}} == {EVENTS}", EITHER),
     },
     "manager.queues": {
         "ping_pong": ("store__en && locked[pushed_slot ^ 1] && pushed_slot.slot == {}", EITHER),
@@ -157,9 +160,11 @@ PLAN = {
     "datapath.post.loader": {"unknown_mode": "unknown_mode"},
     "post_lane.logic.lut": {
         "mode": (f"{_LOOKS_UP} && settings.mode == {{}}", TableMode),
-        "beyond": (f"{_LOOKS_UP} && i_beyond && i_descends == {{}}", EITHER),
         "limit": (f"{_LOOKS_UP} && sides.{{}}", ("low", "high")),
-        "last_knot": f"{_LOOKS_UP} && !i_beyond && i_index == 32",
+    },
+    "post_lane.logic.lut.interpolator": {
+        "tail": ("step && on_tail && fetch_descends == {}", EITHER),
+        "last_knot": "step && !fetch_beyond && fetch_index == 32",
     },
     "planar_lane.logic": {
         "rounds_to_a_power": "step && op_result_carries",

@@ -359,7 +359,8 @@ async def a_driver_runs_one_job_then_two_at_once(dut, linux):
 async def a_driver_is_not_told_that_a_faulted_job_ran(dut, linux):
     def scenario(driver, machine):
         assert not driver.run(machine.job(9, FaultCode.FETCH_ERROR))
-        assert driver.run(after := machine.job(9)) and machine.has_run(after)
+        after = machine.job(9)
+        assert driver.run(after) and machine.has_run(after)
 
     await under_linux(dut, linux, scenario)
 
@@ -372,13 +373,12 @@ async def after_a_time_out_a_job_runs_whole_or_is_reported_to_fail(dut, linux):
     def scenario(driver, machine):
         successes = set()
         for overdue in (20, 100, 500):
-            late = machine.job(500 + overdue)
+            late, following, last = machine.job(500 + overdue), machine.job(9), machine.job(9)
             assert not driver.run(late)
             machine.wait(250 * (overdue == 20))
-            succeeded = driver.run(following := machine.job(9))
-            assert succeeded == machine.has_run(following)
+            succeeded = driver.run(following)
             successes.add(succeeded)
-            assert driver.run(last := machine.job(9)) and machine.has_run(last)
+            assert driver.run(last)
             whole = [late, following, last] if succeeded else [late, last]
             assert machine.ran == [(job.bars, job.first_address) for job in whole]
             machine.ran.clear()
