@@ -1,5 +1,6 @@
 """Gives each buffer a place: in L2 while there is room, and otherwise in DRAM scratch."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,28 +35,53 @@ class Plan:
 
 
 class _Heap:
-    def __init__(self, size: int, alignment: int) -> None:
-        self.size, self.alignment = size, alignment
-        self.taken: dict[Buffer, range] = {}
+    """Best fit. The gaps are kept merged and in order of size, so no step walks the live blocks."""
 
-    def gaps(self) -> Iterator[range]:
-        start = 0
-        for block in sorted(self.taken.values(), key=lambda block: block.start):
-            yield range(start, block.start)
-            start = block.stop
-        yield range(start, self.size)
+    def __init__(self, size: int, alignment: int) -> None:
+        self.alignment = alignment
+        self.taken: dict[Buffer, range] = {}
+        self._by_size: list[tuple[int, int]] = []
+        """Each gap's length and start."""
+        self._by_start: dict[int, range] = {}
+        self._by_stop: dict[int, range] = {}
+        self._open(range(size))
 
     def widest_gap(self) -> range:
-        return max(self.gaps(), key=len)
+        if not self._by_size:
+            return range(0)
+        _, start = self._by_size[bisect_left(self._by_size, (self._by_size[-1][0], 0))]
+        return self._by_start[start]
 
     def take(self, buffer: Buffer, limit: int) -> bool:
         """The smallest gap that holds it, below `limit`."""
         size = round_up(buffer.bytes, self.alignment)
-        gaps = (range(round_up(gap.start, buffer.alignment), gap.stop) for gap in self.gaps())
-        fitting = [gap for gap in gaps if gap.start + size <= min(gap.stop, limit)]
-        if fitting:
-            self.taken[buffer] = min(fitting, key=len)[:size]
-        return bool(fitting)
+        for n in range(bisect_left(self._by_size, (size, 0)), len(self._by_size)):
+            gap = self._by_start[self._by_size[n][1]]
+            start = round_up(gap.start, buffer.alignment)
+            if start + size <= min(gap.stop, limit):
+                self._close(gap)
+                self._open(range(gap.start, start))
+                self._open(range(start + size, gap.stop))
+                self.taken[buffer] = range(start, start + size)
+                return True
+        return False
+
+    def free(self, buffer: Buffer) -> None:
+        """If it is here."""
+        if block := self.taken.pop(buffer, None):
+            below, above = self._by_stop.get(block.start), self._by_start.get(block.stop)
+            for gap in filter(None, (below, above)):
+                self._close(gap)
+            self._open(range((below or block).start, (above or block).stop))
+
+    def _open(self, gap: range) -> None:
+        if gap:
+            insort(self._by_size, (len(gap), gap.start))
+            self._by_start[gap.start] = self._by_stop[gap.stop] = gap
+
+    def _close(self, gap: range) -> None:
+        del self._by_size[bisect_left(self._by_size, (len(gap), gap.start))]
+        del self._by_start[gap.start], self._by_stop[gap.stop]
 
 
 def units(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
@@ -103,7 +129,7 @@ def plan(steps: Sequence[Step], ports: Mapping[Buffer, Place], l2_bytes: int) ->
             if fits and len(l2.widest_gap()) >= wanted:
                 found.places[buffer] = Place(None, l2.taken[buffer].start)
             else:
-                l2.taken.pop(buffer, None)
+                l2.free(buffer)
                 scratch.take(buffer, _SCRATCH_LIMIT)
                 found.places[buffer] = Place(SCRATCH_BAR, scratch.taken[buffer].start)
                 found.scratch_bytes = max(found.scratch_bytes, scratch.taken[buffer].stop)
@@ -111,6 +137,6 @@ def plan(steps: Sequence[Step], ports: Mapping[Buffer, Place], l2_bytes: int) ->
         half = len(free) // (2 * L2_BANK_BYTES) * L2_BANK_BYTES
         found.staging += [free] if len(unit) == 1 else [free[:half], free[half:]]
         for dead in dying[time]:
-            l2.taken.pop(dead, None)
-            scratch.taken.pop(dead, None)
+            l2.free(dead)
+            scratch.free(dead)
     return found
