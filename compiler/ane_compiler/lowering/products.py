@@ -53,7 +53,11 @@ def _transposed(view: View) -> int:
 def _product(steps: Steps, op: ops.MatMul, a: View, b: View) -> View:
     (*stack, rows, depth), columns = a.shape, b.shape[-1]
     if depth > most_terms(steps):
-        raise InputError(f"a product of two computed matrices cannot sum over {depth:,} terms")
+        l2 = f"an L2 of {steps.config.l2_bytes:,} bytes"
+        raise InputError(
+            f"a product of two computed matrices cannot sum over {depth:,} terms; "
+            f"{'a task' if depth > LARGEST.channels else l2} holds {most_terms(steps):,}"
+        )
     count = math.prod(stack)
     a = steps.reshaped(a, (count, rows, depth))
     b = steps.in_rows(steps.reshaped(b, (count, depth, 1, columns)))
