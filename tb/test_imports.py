@@ -53,7 +53,7 @@ ROWS = {
         "pipeline.py",
         "from_coreml/",
         "from_onnx/ h13/",
-        "source.py passes/ lowering/",
+        "source.py folder.py passes/ lowering/",
         "graph/ cost.py",
         "layers.py",
         "weights/ tables.py target.py",

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import combinations
+from functools import cache
+from pathlib import Path
 
 from ane_arch.errors import InputError
+from ane_arch.sizes import check_tensor
 from ane_compiler.graph.core import Dims, Graph, Origin
 from ane_compiler.graph.ops import Array
 
@@ -22,6 +24,9 @@ class Declared:
     """It decides a shape or an axis, so its value is needed to compile."""
     usual: Dims | None = None
     """What the model suggests for its open lengths."""
+
+    def __post_init__(self) -> None:
+        check_tensor([size or 1 for size in self.shape or ()], f"input {self.name!r}")
 
     def __str__(self) -> str:
         sizes = ("?" if size is None else str(size) for size in self.shape or ())
@@ -41,18 +46,27 @@ class Declared:
         sizes = list(given)
         while len(sizes) > len(self.shape) and 1 in sizes:
             sizes.remove(1)
-        rank = len(self.shape)
-        for left_out in combinations(range(rank), max(rank - len(sizes), 0)):
-            rest = iter(sizes)
-            shape = tuple(1 if axis in left_out else next(rest) for axis in range(rank))
-            fits = all(own in (None, size) for own, size in zip(self.shape, shape, strict=True))
-            if fits and len(sizes) <= rank and min(shape, default=0) >= 0:
-                return shape
+
+        @cache
+        def fitted(own: tuple[int | None, ...], rest: Dims) -> Dims | None:
+            """The axes that are left out come as early as they can."""
+            if not own or len(rest) > len(own):
+                return None if rest else ()
+            for size, after in [(1, rest), *((size, rest[1:]) for size in rest[:1])]:
+                fits = own[0] in (None, size) and size >= 0
+                if fits and (tail := fitted(own[1:], after)) is not None:
+                    return (size, *tail)
+            return None
+
+        if (shape := fitted(self.shape, tuple(sizes))) is not None:
+            return shape
         raise InputError(f"input {self} cannot have shape {tuple(given)}")
 
 
 class Source(ABC):
     inputs: list[Declared]
+    files: Sequence[Path] = ()
+    """All that the model is read from, its weight files too. No output may replace one."""
 
     @abstractmethod
     def graph(self, shapes: Mapping[str, Dims], constants: Mapping[str, Array]) -> Graph:

@@ -27,6 +27,7 @@ class Importer(Source):
     def graph(self, shapes: Mapping[str, Dims], constants: Mapping[str, Array]) -> Graph:
         o = Operators()
         graph, values = o.c.graph, {name: constant(data) for name, data in constants.items()}
+        o.c.allowance.grant(sum(data.size for data in constants.values()))
         for name, shape in shapes.items():
             values[name] = Value(shape)
             graph.inputs[name] = Terminal(values[name], self.find(name).dtype)

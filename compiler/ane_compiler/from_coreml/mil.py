@@ -2,13 +2,14 @@
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ane_compiler.folder import Folder
 from ane_compiler.graph.composer import Unsupported
 from ane_compiler.graph.ops import Array
 from ane_compiler.weights.formulas import unpack_bits
@@ -18,7 +19,7 @@ DTYPES = {
     "fp32": "float32",
     "fp64": "float64",
     "bool": "bool",
-    "string": "str",
+    "string": "object",
     **{
         f"{kind}{bits}": f"{kind}{max(bits, 8)}"
         for kind in ("int", "uint")
@@ -56,6 +57,8 @@ class Operation:
     outputs: list[tuple[str, Type]]
     arguments: dict[str, list[Argument]]
     """Inputs and attributes alike."""
+    attributes: Collection[str] = ()
+    """Which of those are attributes. Tools add their own, which mean nothing here."""
 
 
 @dataclass(frozen=True)
@@ -81,11 +84,19 @@ def unpack(raw: bytes | memoryview, type: Type) -> Array:
 
 
 class Blobs:
-    """Weight files: those given in memory, or else those in the model's folder."""
+    """Weight files: those given in memory, or else those beside the `model`, in its `folder`."""
 
-    def __init__(self, folder: Path | None, in_memory: Mapping[str, bytes]) -> None:
-        self._folder = folder
+    def __init__(
+        self, in_memory: Mapping[str, bytes], model: Path = Path(), folder: Folder | None = None
+    ) -> None:
+        self._base, self._folder = model.parent, folder
         self._files = {name.removeprefix(_ROOT): data for name, data in in_memory.items()}
+
+    def files(self, function: Function) -> list[Path]:
+        """All that the function may be read from."""
+        bound = (x for o in function.operations for each in o.arguments.values() for x in each)
+        named = (self._base / x.path.removeprefix(_ROOT) for x in bound if isinstance(x, Blob))
+        return self._folder.files(*named) if self._folder else []
 
     def read(self, blob: Blob) -> Array:
         raw = memoryview(self._file(blob.path.removeprefix(_ROOT)))
@@ -100,10 +111,5 @@ class Blobs:
         if name not in self._files:
             if self._folder is None:
                 raise Unsupported(f"the weight file {name!r} is not given")
-            if Path(name).is_absolute() or ".." in Path(name).parts:
-                raise Unsupported(f"the weight file {name!r} lies outside the model's folder")
-            try:
-                self._files[name] = (self._folder / name).read_bytes()
-            except OSError as error:
-                raise Unsupported(f"the weight file {name!r}: {error.strerror}") from None
+            self._files[name] = self._folder.read(self._base, name)
         return self._files[name]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ane_compiler.from_coreml import mil_weights
 from ane_compiler.from_coreml.mil_call import Call, Converter
-from ane_compiler.from_coreml.operators import Operators
+from ane_compiler.from_coreml.operators import Bounds, Operators
 from ane_compiler.graph import compound
 from ane_compiler.graph.composer import Unsupported, constant
 from ane_compiler.graph.core import Value
@@ -115,8 +115,9 @@ def _attention(o: Operators, n: Call) -> Value:
     return compound.matmul(c, compound.softmax(c, c.add(scores, mask or 0), -1), n["value"])
 
 
-def _sliced(o: Operators, n: Call, x: Value) -> Value:
-    clear = [0] * x.rank
+def _slices(n: Call) -> tuple[list[Bounds], list[bool]]:
+    """For each axis, the start, stop and step, and whether the axis is dropped."""
+    clear = [0] * n.x.rank
     begins, ends = (
         [
             None if masked else at
@@ -124,14 +125,12 @@ def _sliced(o: Operators, n: Call, x: Value) -> Value:
         ]
         for k in ("begin", "end")
     )
-    ranges = list(zip(begins, ends, n.ints("stride", [1] * x.rank), strict=True))
-    return o.strided(x, ranges, list(map(bool, n.ints("squeeze_mask", clear))))
+    bounds = list(zip(begins, ends, n.ints("stride", [1] * n.x.rank), strict=True))
+    return bounds, list(map(bool, n.ints("squeeze_mask", clear)))
 
 
 def _slice_update(o: Operators, n: Call) -> Value:
-    places = _sliced(o, n, constant(np.arange(n.x.size).reshape(n.x.shape))).data
-    assert places is not None
-    return o("ScatterND", n.x, np.stack(np.unravel_index(places, n.x.shape), -1), n["update"])
+    return o.assigned(n.x, *_slices(n), n["update"])
 
 
 def _space_to_batch(o: Operators, n: Call) -> Value:
@@ -266,6 +265,14 @@ def _position(kind: str) -> Converter:
     return lambda o, n: o(kind, n.x, axis=n.get("axis", -1), keepdims=int(n.get("keep_dims", 0)))
 
 
+def _on_constants(function: np.ufunc) -> Converter:
+    def convert(o: Operators, n: Call) -> Value:
+        o.c.allowance.check(np.broadcast_shapes(n.x.shape, n["y"].shape))
+        return constant(function(n.array("x"), n.array("y")))
+
+    return convert
+
+
 def _guarded(o: Operators, n: Call, epsilon: float) -> Value:
     return o.c.add(n.x, n.get("epsilon", epsilon))
 
@@ -293,9 +300,9 @@ CONVERTERS: dict[str, Converter] = {
     "shape": lambda o, n: constant(n.x.shape),
     "fill": lambda o, n: constant(np.broadcast_to(n.get("value", 0.0), n.ints("shape"))),
     "fill_like": lambda o, n: constant(np.broadcast_to(n.get("value", 0.0), n["ref_tensor"].shape)),
-    "range_1d": lambda o, n: constant(np.arange(n.get("start"), n.get("end"), n.get("step"))),
-    "floor_div": lambda o, n: constant(n.array("x") // n.array("y")),
-    "mod": lambda o, n: constant(n.array("x") % n.array("y")),
+    "range_1d": lambda o, n: o.counted(n.get("start"), n.get("end"), n.get("step")),
+    "floor_div": _on_constants(np.floor_divide),
+    "mod": _on_constants(np.mod),
     "square": lambda o, n: o.c.mul(n.x, n.x),
     "exp2": lambda o, n: o.c.function("exp2", n.x),
     "log": lambda o, n: o.c.log(_guarded(o, n, 0)),
@@ -350,7 +357,7 @@ CONVERTERS: dict[str, Converter] = {
     "split": lambda o, n: o.split(
         n.x, n.get("axis"), n.get("num_splits", 1), n.ints("split_sizes", [])
     ),
-    "slice_by_index": lambda o, n: _sliced(o, n, n.x),
+    "slice_by_index": lambda o, n: o.strided(n.x, *_slices(n)),
     "slice_update": _slice_update,
     "crop": lambda o, n: _cropped(o, n.x, n.ints("crop_height") + n.ints("crop_width")),
     "reverse": lambda o, n: o.reverse(n.x, n.ints("axes", range(n.x.rank))),

@@ -1,18 +1,21 @@
 """A MIL function as a source of graphs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ane_arch.errors import InputError
-from ane_compiler.from_coreml import mil
+from ane_compiler.folder import Folder, read_model
+from ane_compiler.from_coreml import mil, mil_arguments
 from ane_compiler.from_coreml.importer import Importer
 from ane_compiler.from_coreml.mil_call import Call
 from ane_compiler.from_coreml.mil_ops import CONVERTERS
 from ane_compiler.from_coreml.mil_text import parse
 from ane_compiler.from_coreml.operators import Blocked, Operators
 from ane_compiler.from_onnx.walk import NO_CONVERTER
+from ane_compiler.graph.allowance import check_count
 from ane_compiler.graph.composer import Unsupported, constant
 from ane_compiler.graph.core import Value
 from ane_compiler.source import Declared, reading
@@ -25,13 +28,16 @@ class MilProgram(Importer):
         blobs: mil.Blobs,
         outputs: list[str],
     ) -> None:
-        self._blobs, self._operations = blobs, []
+        check_count(len(function.operations), "operations")
+        self._blobs, self._operations, self.files = blobs, [], blobs.files(function)
         self.inputs, self.own_outputs, self.labels = [], list(function.outputs), {}
         for name, (element, shape) in function.inputs.items():
             if element not in mil.DTYPES or element == "string":
                 raise InputError(f"input {name!r} is not a tensor of real numbers, but {element}")
             self.inputs.append(Declared(name, shape, mil.DTYPES[element]))
         named = [*function.inputs.items(), *(x for o in function.operations for x in o.outputs)]
+        if twice := [name for name, count in Counter(n for n, _ in named).items() if count > 1]:
+            raise InputError(f"the program defines {', '.join(map(repr, twice))} more than once")
         self._booleans = {name for name, type in named if type.element == "bool"}
         for operation in function.operations:
             if operation.kind == "classify":
@@ -81,6 +87,7 @@ class MilProgram(Importer):
             if not isinstance(argument, mil.Reference):
                 name = operation.outputs[0][0] + f".{role}" * (operation.kind != "const")
                 data = self._blobs.read(argument) if isinstance(argument, mil.Blob) else argument
+                o.c.allowance.grant(data.size)
                 return constant(data) if role == "name" else o.c.weight(name, data)
             if argument.name not in declared:
                 raise Unsupported(f"it reads {argument.name!r}, which is not defined before it")
@@ -90,6 +97,7 @@ class MilProgram(Importer):
 
         if operation.kind not in CONVERTERS:
             raise Unsupported(NO_CONVERTER)
+        mil_arguments.check(operation)
         arguments = {
             role: [resolve(role, argument) for argument in bound]
             for role, bound in operation.arguments.items()
@@ -99,6 +107,7 @@ class MilProgram(Importer):
         ]
         results = CONVERTERS[operation.kind](o, Call(operation.kind, arguments, booleans))
         results = [results] if isinstance(results, Value) else results
+        o.c.allowance.spend_on(results, (x for bound in arguments.values() for x in bound))
         for (name, (element, shape)), value in zip(operation.outputs, results, strict=True):
             agrees = len(shape) == value.rank and all(
                 size in (None, own) for size, own in zip(shape, value.shape, strict=True)
@@ -117,6 +126,12 @@ class MilProgram(Importer):
 def open_mil(model: Path | str, weights: Mapping[str, bytes], outputs: Sequence[str]) -> MilProgram:
     """From a file, whose folder holds any weight files that are not given, or from the text."""
     with reading(f"{model}: the MIL program" if isinstance(model, Path) else "the MIL program"):
-        text = model.read_text(encoding="utf-8-sig") if isinstance(model, Path) else model
-        folder = model.parent if isinstance(model, Path) else None
-        return MilProgram(parse(text), mil.Blobs(folder, weights), list(outputs))
+        if isinstance(model, str):
+            return MilProgram(parse(model), mil.Blobs(weights), list(outputs))
+        try:
+            text = read_model(model).decode("utf-8")
+        except UnicodeDecodeError as error:
+            raise InputError(
+                f"{model}: MIL text must be UTF-8; byte {error.start} is not"
+            ) from None
+        return MilProgram(parse(text), mil.Blobs(weights, model, Folder(model)), list(outputs))

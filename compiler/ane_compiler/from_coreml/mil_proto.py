@@ -39,7 +39,7 @@ def _operation(operation: Any) -> mil.Operation:
     }
     arguments |= {name: [_value(value)] for name, value in operation.attributes.items()}
     outputs = [(output.name, _type(output.type)) for output in operation.outputs]
-    return mil.Operation(operation.type, outputs, arguments)
+    return mil.Operation(operation.type, outputs, arguments, list(operation.attributes))
 
 
 def _value(value: Any) -> mil.Argument:

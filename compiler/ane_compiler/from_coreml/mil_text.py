@@ -1,12 +1,14 @@
 """Parses MIL text: `program(1.3) [...] { func main<ios18>(...) { ... } -> (...); }`."""
 
 import re
+from bisect import bisect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ane_arch.errors import InputError
+from ane_arch.sizes import NESTING_LIMIT
 from ane_compiler.from_coreml.mil import (
     DTYPES,
     Argument,
@@ -21,12 +23,13 @@ T = TypeVar("T")
 
 _TOKEN = re.compile(
     r"""\s+|//[^\n]*|(
-        "(?:[^"\\\n]|\\.)*" | -> | [-+]?0[xX][0-9a-fA-F.]+(?:[pP][-+]?\d+)?
+        "(?:[^"\\\n]|\\.)*+"? | -> | [-+]?0[xX][0-9a-fA-F.]+(?:[pP][-+]?\d+)?
         | [-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)? | -?[A-Za-z_][\w@]* | .
     )""",
     re.VERBOSE,
 )
 _NAME = re.compile(r"[A-Za-z_][\w@]*")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _CLOSING = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _END = ""
 
@@ -37,13 +40,13 @@ class _Mistake(Exception):
 
 def parse(text: str) -> Function:
     """The function `main`, or else the first. Raises `InputError` with every syntax error."""
-    parser, functions = _Parser(text), {}
+    if "\0" in text[:2]:
+        raise InputError("MIL text must be UTF-8, and this looks like UTF-16")
+    parser, functions = _Parser(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))), {}
     try:
         functions = parser.program()
     except _Mistake as mistake:
         parser.mistakes.append(str(mistake))
-    except RecursionError:
-        parser.mistakes.append(str(parser.mistake("less nesting")))
     if parser.mistakes:
         raise InputError("MIL syntax: " + "; ".join(parser.mistakes))
     return functions.get("main") or next(iter(functions.values()))
@@ -51,7 +54,8 @@ def parse(text: str) -> Function:
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        self.text, self.at = text, 0
+        self.at = self.depth = 0
+        self.lines = [0, *(m.end() for m in re.finditer("\n", text))]
         self.tokens = [(m[1], m.start()) for m in _TOKEN.finditer(text) if m[1]]
         self.tokens.append((_END, len(text)))
         self.mistakes: list[str] = []
@@ -60,12 +64,14 @@ class _Parser:
     def next(self) -> str:
         return self.tokens[self.at][0]
 
+    def place(self, token: int) -> str:
+        position = self.tokens[token][1]
+        line = bisect(self.lines, position)
+        return f"line {line}, column {position - self.lines[line - 1] + 1}"
+
     def mistake(self, expected: str) -> _Mistake:
-        position = self.tokens[self.at][1]
-        line = self.text.count("\n", 0, position) + 1
-        column = position - self.text.rfind("\n", 0, position)
         found = repr(self.next[:30]) if self.next else "the end"
-        return _Mistake(f"line {line}, column {column}: expected {expected}, found {found}")
+        return _Mistake(f"{self.place(self.at)}: expected {expected}, found {found}")
 
     def accept(self, token: str) -> bool:
         found = self.next == token
@@ -91,12 +97,31 @@ class _Parser:
         return self.read("a name", str)
 
     def listed(self, opening: str, item: Callable[[], T]) -> list[T]:
+        if self.depth == NESTING_LIMIT:
+            raise self.mistake(f"brackets nested at most {NESTING_LIMIT} deep")
         self.expect(opening)
-        items = [] if self.next == _CLOSING[opening] else [item()]
-        while self.accept(","):
-            items.append(item())
+        self.depth += 1
+        try:
+            items = [] if self.next == _CLOSING[opening] else [item()]
+            while self.accept(","):
+                items.append(item())
+        finally:
+            self.depth -= 1
         self.expect(_CLOSING[opening])
         return items
+
+    def keep(self, found: dict[str, T], item: Callable[[], tuple[str, T]]) -> str:
+        """Adds the next item under its name, which must be new."""
+        start, (name, value) = self.at, item()
+        if name in found:
+            self.mistakes.append(f"{self.place(start)}: {name!r} is given twice")
+        found[name] = value
+        return name
+
+    def named(self, opening: str, item: Callable[[], tuple[str, T]]) -> dict[str, T]:
+        found: dict[str, T] = {}
+        self.listed(opening, lambda: self.keep(found, item))
+        return found
 
     def skip(self, opening: str) -> None:
         """Metadata in brackets, if there is any."""
@@ -115,7 +140,7 @@ class _Parser:
         self.expect("{")
         functions = dict([self.function()])
         while not self.accept("}"):
-            functions.update([self.function()])
+            self.keep(functions, self.function)
         if self.next != _END:
             raise self.mistake("the end")
         return functions
@@ -124,7 +149,7 @@ class _Parser:
         self.expect("func")
         name = self.name()
         self.skip("<")
-        inputs = dict(self.listed("(", self.declaration))
+        inputs = self.named("(", self.declaration)
         self.skip("[")
         self.expect("{")
         operations = []
@@ -169,11 +194,11 @@ class _Parser:
             outputs.append(self.declaration())
         self.expect("=")
         kind = self.name()
-        arguments = dict(self.listed("(", self.binding))
+        arguments, attributes = self.named("(", self.binding), []
         if self.next == "[":
-            arguments |= dict(self.listed("[", self.binding))
+            attributes = self.listed("[", lambda: self.keep(arguments, self.binding))
         self.expect(";")
-        return Operation(kind, outputs, arguments)
+        return Operation(kind, outputs, arguments, attributes)
 
     def binding(self) -> tuple[str, list[Argument]]:
         name = self.name()
@@ -192,7 +217,7 @@ class _Parser:
         return value
 
     def blob(self, type: Type) -> Blob:
-        start, fields = self.at, dict(self.listed("(", self.binding))
+        start, fields = self.at, self.named("(", self.binding)
         match fields:
             case {"path": [np.ndarray() as path], "offset": [np.ndarray() as offset]}:
                 if path.size == offset.size == 1 and offset.dtype.kind in "iu":
@@ -205,7 +230,7 @@ class _Parser:
         try:
             with np.errstate(over="ignore"):
                 return np.array(values, DTYPES[type.element]).reshape([n or 0 for n in type.shape])
-        except (ValueError, OverflowError):
+        except (ValueError, OverflowError, TypeError):
             self.at = start
             raise self.mistake(f"{type.element} values of shape {list(type.shape)}") from None
 
@@ -223,7 +248,7 @@ def _length(token: str) -> int:
 
 
 def _scalar(token: str) -> str | float:
-    if len(token) > 1 and token[0] == '"':
+    if _STRING.fullmatch(token):
         return re.sub(r"\\(.)", r"\1", token[1:-1])
     if token in ("true", "false"):
         return token == "true"

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ane_arch.errors import InputError
+from ane_compiler.folder import Folder, read_model
 from ane_compiler.from_coreml import mil, mil_proto
 from ane_compiler.from_coreml.importer import Importer
 from ane_compiler.from_coreml.mil_program import MilProgram
 from ane_compiler.from_coreml.network import Network
 from ane_compiler.source import reading
+
+_MANIFEST = "Manifest.json"
 
 
 @contextlib.contextmanager
@@ -34,17 +37,19 @@ with _quiet():
 
 def open_coreml(path: Path, outputs: Sequence[str]) -> Importer:
     with reading(f"{path}: the Core ML model"):
-        file = _root_model(path) if path.is_dir() else path
-        spec = Model_pb2.Model.FromString(file.read_bytes())
+        folder = Folder(path / _MANIFEST if path.is_dir() else path)
+        file = _root_model(path, folder) if path.is_dir() else path
+        spec = Model_pb2.Model.FromString(read_model(file))
         description, kind = spec.description, spec.WhichOneof("Type") or "empty"
         source: Importer
         if kind.startswith("neuralNetwork"):
             source = Network(description, getattr(spec, kind), list(outputs))
+            source.files = folder.files(file)
         elif kind == "mlProgram":
             function = mil_proto.read_function(
                 spec.mlProgram, description.defaultFunctionName or "main"
             )
-            source = MilProgram(function, mil.Blobs(file.parent, {}), list(outputs))
+            source = MilProgram(function, mil.Blobs({}, file, folder), list(outputs))
             usual = {feature.name: _usual_shape(feature.type) for feature in description.input}
             source.inputs = [replace(given, usual=usual.get(given.name)) for given in source.inputs]
         else:
@@ -56,12 +61,13 @@ def open_coreml(path: Path, outputs: Sequence[str]) -> Importer:
         return source
 
 
-def _root_model(package: Path) -> Path:
-    manifest = json.loads((package / "Manifest.json").read_text(encoding="utf-8"))
-    inside = Path(manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"])
-    if inside.is_absolute() or ".." in inside.parts:
-        raise InputError(f"{package}: its manifest points outside the package")
-    return package / "Data" / inside
+def _root_model(package: Path, folder: Folder) -> Path:
+    manifest = json.loads(read_model(folder.find(package, _MANIFEST)))
+    inside = manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"]
+    try:
+        return folder.find(package / "Data", inside)
+    except InputError as error:
+        raise InputError(f"{package}: in its manifest, {error}") from None
 
 
 def _usual_shape(type: Any) -> tuple[int, ...] | None:

@@ -9,6 +9,7 @@ from ane_compiler.from_coreml.importer import Importer
 from ane_compiler.from_coreml.network_layers import CONVERTERS
 from ane_compiler.from_coreml.operators import Blocked, Operators
 from ane_compiler.from_onnx.walk import NO_CONVERTER
+from ane_compiler.graph.allowance import check_count
 from ane_compiler.graph.composer import Unsupported, constant
 from ane_compiler.graph.core import Value
 from ane_compiler.source import Declared
@@ -18,6 +19,7 @@ class Network(Importer):
     """Where Core ML maps an array to its five fixed axes, the array here gains an open batch."""
 
     def __init__(self, description: Any, network: Any, outputs: list[str]) -> None:
+        check_count(len(network.layers), "layers")
         self._network = network
         self._is_exact = network.arrayInputShapeMapping != 0
         self._images = {f.name for f in description.input if f.type.HasField("imageType")}
@@ -76,6 +78,7 @@ class Network(Importer):
                     raise Blocked
                 results = CONVERTERS[kind](o, getattr(layer, kind), *inputs)
                 results = [results] if isinstance(results, Value) else results
+                o.c.allowance.spend_on(results, inputs)
                 values.update(zip(layer.output, results, strict=True))
         if self._scores in self.outputs and self._probabilities() in values:
             values[self._scores] = values[self._probabilities()]

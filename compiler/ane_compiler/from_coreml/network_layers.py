@@ -399,7 +399,7 @@ CONVERTERS: dict[str, Converter] = {
     "fillLike": lambda o, p, like: _filled(p, like.shape),
     "fillStatic": lambda o, p: _filled(p, p.targetShape),
     "fillDynamic": lambda o, p, shape: _filled(p, _numbers(shape, "shape")),
-    "rangeStatic": lambda o, p: constant(np.arange(p.startValue, p.endValue, p.stepSizeValue)),
+    "rangeStatic": lambda o, p: o.counted(p.startValue, p.endValue, p.stepSizeValue),
     "matrixBandPart": lambda o, p, x: o.band(x, p.numLower, p.numUpper),
     "lowerTriangular": lambda o, p, x: o("Trilu", x, p.k, upper=0),
     "upperTriangular": lambda o, p, x: o("Trilu", x, p.k, upper=1),

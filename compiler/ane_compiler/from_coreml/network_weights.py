@@ -16,6 +16,7 @@ def weights(o: Operators, p: Any, field: str, *shape: int, channel_axis: int = 0
     given, shape = getattr(p, field), tuple(map(int, shape))
 
     def named(values: Any, part: str = "") -> Constant:
+        o.c.allowance.grant(values.size)
         return o.c.graph.ledger.named(f"{o.c.origin.name}.{field}{part}", values)
 
     if given.float16Value:

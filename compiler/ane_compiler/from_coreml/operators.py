@@ -9,10 +9,12 @@ from onnx import TensorProto, helper
 
 from ane_arch.errors import InputError
 from ane_compiler.from_onnx.walk import Causes, Typed, Walker
-from ane_compiler.graph import compound
+from ane_compiler.graph import banded, compound, moves
+from ane_compiler.graph.allowance import OverLimit, check_count
 from ane_compiler.graph.composer import Unsupported, constant, replaced
 from ane_compiler.graph.core import Origin, Value
 from ane_compiler.graph.ops import Array, Ramp
+from ane_compiler.source import refusal
 
 _OPSET = 22
 _GRIDS: dict[str, Callable[[Array, int, int], Array]] = {
@@ -27,13 +29,17 @@ _GRIDS: dict[str, Callable[[Array, int, int], Array]] = {
 """Where output `i` samples an axis that goes from the `old` length to the `new`."""
 
 
+Bounds = tuple[int | None, int | None, int]
+"""A slice's start, stop and step."""
+
+
 class Blocked(Exception):
     """A node reads the result of one that was refused."""
 
 
 class Operators:
     def __init__(self) -> None:
-        self._walker = Walker(_OPSET)
+        self._walker = Walker()
         self.c = self._walker.composer
         self.causes: Causes = []
 
@@ -46,6 +52,8 @@ class Operators:
                 yield
         except Blocked:
             pass
+        except OverLimit as error:
+            raise refusal([*self.causes, (origin, str(error))]) from None
         except (Unsupported, InputError) as error:
             self.causes.append((origin, str(error)))
         except Exception as error:
@@ -55,6 +63,7 @@ class Operators:
         """An ONNX operator. A `Value` is taken as FP32, and a list or an array as it is."""
         scope = {f"in{n}": _typed(given) for n, given in enumerate(inputs) if given is not None}
         names = [f"in{n}" * (given is not None) for n, given in enumerate(inputs)]
+        check_count(count, "results")
         outputs = [f"out{n}" for n in range(count)]
         self._walker.convert(helper.make_node(kind, names, outputs, **attributes), scope, _OPSET)
         return [scope[name].value for name in outputs]
@@ -67,16 +76,25 @@ class Operators:
             return self("Gather", table, indices.constant.read().astype(np.int64), axis=axis)
         return self("Gather", table, Typed(indices, TensorProto.INT64), axis=axis)
 
-    def strided(
-        self, x: Value, ranges: Sequence[tuple[int | None, int | None, int]], gone: Sequence[bool]
-    ) -> Value:
+    def strided(self, x: Value, bounds: Sequence[Bounds], gone: Sequence[bool]) -> Value:
         """Python's slices, one an axis. An axis that is `gone` is indexed by its start."""
-        for axis, ((start, stop, step), dropped) in enumerate(zip(ranges, gone, strict=True)):
-            every = range(x.shape[axis])
-            x = self.c.take(x, axis, [every[start or 0]] if dropped else every[start:stop:step])
+        for axis, positions in enumerate(_positions(x, bounds, gone)):
+            x = self.c.take(x, axis, positions)
         return self.c.reshape(
             x, [n for n, dropped in zip(x.shape, gone, strict=True) if not dropped]
         )
+
+    def assigned(
+        self, x: Value, bounds: Sequence[Bounds], gone: Sequence[bool], update: Value
+    ) -> Value:
+        """`x`, with `update` in the place of what `strided` would give."""
+        chosen, parts = _positions(x, bounds, gone), [x]
+        for axis, positions in enumerate(chosen):
+            parts.append(self.c.take(parts[-1], axis, positions))
+        new = self.c.reshape(update, parts.pop().shape)
+        for axis, positions in reversed(list(enumerate(chosen))):
+            new = moves.overwritten(self.c, parts[axis], axis, positions, new)
+        return new
 
     def stack(self, parts: Sequence[Value], axis: int) -> Value:
         return self("Concat", *(self("Unsqueeze", part, [axis]) for part in parts), axis=axis)
@@ -90,6 +108,7 @@ class Operators:
         )
 
     def split(self, x: Value, axis: int, count: int, sizes: list[int]) -> list[Value]:
+        check_count(count, "results")
         sizes = sizes or [x.shape[axis] // count] * count
         return self.many("Split", len(sizes), x, sizes, axis=axis)
 
@@ -99,9 +118,8 @@ class Operators:
             raise Unsupported(f"its sampling mode is {grid!r}")
         for axis, new in zip(reversed(range(x.rank)), reversed(size), strict=False):
             old = x.shape[axis]
-            points = _GRIDS[grid](np.arange(new), old, new).clip(0, old - 1)
-            matrix = 1 - np.abs(np.subtract.outer(points, np.arange(old)))
-            x = compound.resample(self.c, x, axis, matrix.clip(0).astype(np.float32))
+            points = _GRIDS[grid](banded.listed(self.c, new), old, new).clip(0, old - 1)
+            x = banded.interpolate(self.c, x, axis, points, banded.Filter())
         return x
 
     def reverse(self, x: Value, axes: Sequence[int]) -> Value:
@@ -117,8 +135,15 @@ class Operators:
     def sliding_windows(self, x: Value, axis: int, size: int, step: int) -> Value:
         axis %= x.rank
         starts = range(0, x.shape[axis] - size + 1, step)
+        check_count(min(size, len(starts)), "windows")
+        if len(starts) < size:
+            return self.stack([self.c.take(x, axis, range(n, n + size)) for n in starts], axis)
         taps = (range(n, n + starts.stop, step) for n in range(size))
         return self.stack([self.c.take(x, axis, tap) for tap in taps], axis + 1)
+
+    def counted(self, start: float, end: float, step: float) -> Value:
+        self.c.allowance.check([int((end - start) // step)])
+        return constant(np.arange(start, end, step))
 
     def differ(self, a: Value | float, b: Value | float) -> Value:
         return self.c.sub(1, self("Equal", a, b))
@@ -142,6 +167,14 @@ class Operators:
 
     def standardise(self, x: Value, axes: Sequence[int], epsilon: float) -> Value:
         return compound.standardise(self.c, x, axes, epsilon)[0]
+
+
+def _positions(x: Value, bounds: Sequence[Bounds], gone: Sequence[bool]) -> list[range]:
+    chosen = []
+    for length, (start, stop, step), dropped in zip(x.shape, bounds, gone, strict=True):
+        every = range(length)
+        chosen.append(every[every[start or 0] :][:1] if dropped else every[start:stop:step])
+    return chosen
 
 
 def _typed(given: Any) -> Typed:

@@ -7,7 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from ane_compiler.from_onnx.call import Call, converts
-from ane_compiler.graph import compound, ops
+from ane_compiler.graph import banded, compound, ops
 from ane_compiler.graph.composer import Composer, Operand, Unsupported, constant
 from ane_compiler.graph.core import Value
 from ane_compiler.graph.ops import Ramp
@@ -225,5 +225,5 @@ def _position(c: Composer, n: Call) -> Value:
 @converts("CumSum", settings=[1])
 def _running_sum(c: Composer, n: Call) -> Value:
     (axis,) = n.setting("axis", 1)
-    terms = np.tri(n.x.shape[axis], k=-n.get("exclusive", 0), dtype=np.float32)
-    return c.linear(n.x, constant(terms.T if n.get("reverse") else terms), axis)
+    exclusive, reverse = bool(n.get("exclusive")), bool(n.get("reverse"))
+    return banded.running_sum(c, n.x, axis, exclusive=exclusive, reverse=reverse)

@@ -14,8 +14,6 @@ class Call:
     inputs: Sequence[Value | None]
     attributes: dict[str, Any]
     opset: int
-    written_opset: int
-    """Before the version converter."""
     shapes: Sequence[Dims | None]
     """Of the outputs, by ONNX's shape inference."""
     input_dtype: str

@@ -4,17 +4,11 @@ import math
 from itertools import accumulate
 
 import numpy as np
-from onnx import helper
 
 from ane_compiler.from_onnx.call import Call, converts
-from ane_compiler.graph import compound, ops, reference
+from ane_compiler.graph import banded, moves, ops
 from ane_compiler.graph.composer import Composer, Unsupported, constant, replaced
 from ane_compiler.graph.core import Lookup, Value
-
-_RESIZE_ATTRIBUTES = (
-    "mode", "coordinate_transformation_mode", "nearest_mode", "cubic_coeff_a", "exclude_outside",
-    "antialias",
-)  # fmt: skip
 
 
 @converts("Identity")
@@ -81,7 +75,7 @@ def _gather(c: Composer, n: Call) -> Value:
         size, chosen = n.x.shape[axis], indices.constant.read().ravel()
         if ((chosen < -size) | (chosen >= size)).any():
             raise Unsupported(f"an index lies outside the {size} positions")
-        return c.reshape(c.take(n.x, axis, (chosen % size).tolist()), n.shape)
+        return c.reshape(banded.pick(c, n.x, axis, chosen % size), n.shape)
     for node in reversed(c.graph.nodes):
         if node.output is indices and isinstance(node.op, ops.Reshape):
             (indices,) = node.inputs
@@ -99,15 +93,19 @@ def _scatter(c: Composer, n: Call) -> Value:
     x, indices, updates = n.x, n[1].data, n[2]
     if indices is None or n.get("reduction", "none") != "none":
         raise Unsupported("its indices must be constant, with no reduction")
-    every = np.arange(x.size).reshape(x.shape)
-    targets = every[tuple(np.moveaxis(indices, -1, 0))].ravel()
-    for axis, places in enumerate(np.unravel_index(targets, x.shape)):
-        chosen = np.unique(places)
-        if np.array_equal(every.take(chosen, axis).ravel(), targets):
-            new = c.reshape(updates, replaced(x.shape, axis, len(chosen)))
-            order = np.arange(x.shape[axis])
-            order[chosen] = len(order) + np.arange(len(chosen))
-            return c.take(c.concat([x, new], axis), axis, order.tolist())
+    places = indices.reshape(-1, indices.shape[-1]).T
+    lengths = np.array(x.shape[: len(places)])[:, None]
+    if ((places < -lengths) | (places >= lengths)).any():
+        raise Unsupported(f"an index lies outside shape {x.shape}")
+    places = places % lengths
+    for axis, along in enumerate(places):
+        chosen = np.unique(along)
+        shape = replaced(x.shape, axis, len(chosen))
+        if math.prod(shape[: len(places)]) == len(along):
+            grid = np.indices(shape[: len(places)]).reshape(places.shape)
+            grid[axis] = chosen[grid[axis]]
+            if np.array_equal(grid, places):
+                return moves.overwritten(c, x, axis, chosen, c.reshape(updates, shape))
     raise Unsupported("it must replace whole slices along one axis, in order")
 
 
@@ -122,13 +120,7 @@ def _pad(c: Composer, n: Call) -> Value:
         )
     x = c.pad(x, *sides.clip(max=0).tolist())
     for axis, (before, after) in enumerate(sides.clip(min=0).T.tolist()):
-        size = x.shape[axis]
-        positions = np.pad(np.arange(size), (before, after), mode).tolist()
-        if before or after:
-            first, last = (
-                c.take(x, axis, p) for p in (positions[:before], positions[before + size :])
-            )
-            x = c.concat([first, x, last], axis)
+        x = moves.extended(c, x, axis, before, after, mode)
     return x
 
 
@@ -153,37 +145,5 @@ def _space_to_depth(c: Composer, n: Call) -> Value:
 @converts("Trilu", settings=[1])
 def _triangle(c: Composer, n: Call) -> Value:
     (diagonal,), cut = n.setting("k", 1, [0]), np.triu if n.get("upper", 1) else np.tril
+    c.allowance.spend(n.x.shape[-2:])
     return c.mul(n.x, constant(cut(np.ones(n.x.shape[-2:], np.float32), diagonal)))
-
-
-@converts("Resize", "Upsample", settings=[1, 2, 3])
-def _resize(c: Composer, n: Call) -> Value:
-    """Each axis is resized by a matrix, which onnxruntime gives when it resizes the identity."""
-    attributes = {name: n.get(name) for name in _RESIZE_ATTRIBUTES if name in n.attributes}
-    if n.written_opset < 11:
-        # The version converter leaves these to later defaults, which mean something else.
-        attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    if attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
-        raise Unsupported("it crops")
-    if n.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise Unsupported("it keeps the aspect ratio")
-    x, given = n.x, n.setting("scales", 1 if n.opset < 11 else 2, [])
-    axes = [axis % x.rank for axis in n.get("axes", range(x.rank))]
-    scales = dict(zip(axes, given, strict=False))
-    for axis in reversed(axes):
-        size, wanted = x.shape[axis], n.shape[axis]
-        if scales.get(axis, wanted / size) == 1:
-            continue
-        if scales:
-            names, amounts = ["", "amounts"], np.array([1, 1, scales[axis], 1], np.float32)
-        else:
-            names, amounts = ["", "", "amounts"], np.array([1, 1, wanted, size])
-        node = helper.make_node("Resize", ["identity", *names], ["matrix"], **attributes)
-        identity = np.eye(size, dtype=np.float32)[None, None]
-        (matrix,) = reference.run_nodes(
-            [node], {"identity": identity}, ["matrix"], {"amounts": amounts}
-        )
-        if matrix.shape != replaced(identity.shape, 2, wanted):
-            raise Unsupported("onnx and onnxruntime disagree on the result's shape")
-        x = compound.resample(c, x, axis, matrix[0, 0])
-    return x

@@ -1,25 +1,22 @@
 """Opens an ONNX model."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from difflib import get_close_matches
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, inliner, numpy_helper, version_converter
+from onnx import helper, numpy_helper
 
 from ane_arch.errors import InputError
 from ane_arch.modes import Format
 from ane_compiler.from_onnx.call import SETTINGS
+from ane_compiler.from_onnx.loading import flattened, load, needed_nodes, opset_of
 from ane_compiler.from_onnx.walk import (
     NO_CONVERTER,
     Causes,
     Typed,
     Walker,
     dtype_of,
-    origin_of,
-    subgraphs,
     unknown_nodes,
 )
 from ane_compiler.graph.composer import constant
@@ -28,18 +25,6 @@ from ane_compiler.graph.ops import Array
 from ane_compiler.graph.reference import run_onnx
 from ane_compiler.source import Declared, Source, reading, refusal
 
-_OLDEST_OPSET, _CONVERTED_OPSET = 7, 13
-
-
-def _load(path: Path) -> onnx.ModelProto:
-    with reading(f"{path}: the ONNX model"):
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-        if not model.graph.output:
-            raise InputError(f"{path}: not an ONNX model, or one with no outputs")
-    with reading(f"{path}: its external weights"):
-        onnx.load_external_data_for_model(model, str(path.parent))
-    return model
-
 
 def read_tensor(path: Path) -> Array:
     with reading(f"{path}: the ONNX tensor"):
@@ -47,78 +32,16 @@ def read_tensor(path: Path) -> Array:
         return numpy_helper.to_array(tensor, str(path.parent))
 
 
-def _opset(model: onnx.ModelProto) -> int:
-    versions = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-    if not versions:
-        raise InputError("the model names no ONNX opset; it may be cut short")
-    if versions[0] > (newest := onnx.defs.onnx_opset_version()):
-        raise InputError(f"the model has opset {versions[0]}; the installed onnx ends at {newest}")
-    return int(versions[0])
-
-
-def _modernised(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Where the version converter gives up, the operators' converters read the old forms too."""
-    if model.functions:
-        model = inliner.inline_local_functions(model)
-    if _opset(model) < _CONVERTED_OPSET:
-        with contextlib.suppress(Exception):
-            onnx.checker.check_model(model)
-            return version_converter.convert_version(model, _CONVERTED_OPSET)
-    if _opset(model) < _OLDEST_OPSET:
-        raise InputError(f"the model has opset {_opset(model)}, and cannot be converted from it")
-    return model
-
-
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    yield from filter(None, node.input)
-    for body in subgraphs(node):
-        for inner in body.node:
-            yield from _reads(inner)
-
-
-def _needed(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[onnx.NodeProto]:
-    """The nodes behind `outputs`, each after those that it reads."""
-    writers = {name: n for n, node in enumerate(graph.node) for name in node.output}
-    given = {entry.name for entry in (*graph.input, *graph.initializer)}
-    if missing := [name for name in outputs if name not in writers and name not in given]:
-        near = get_close_matches(missing[0], list(map(str, writers)))
-        raise InputError(
-            f"no tensor is named {missing[0]!r}; the model's outputs are "
-            + ", ".join(repr(output.name) for output in graph.output)
-            + (f", and it also has {', '.join(map(repr, near))}" if near else "")
-        )
-    needed, pending = set(), [writers[name] for name in outputs if name in writers]
-    while pending:
-        if (number := pending.pop()) not in needed:
-            needed.add(number)
-            pending += [writers[name] for name in _reads(graph.node[number]) if name in writers]
-    ordered, waiting = [], [graph.node[number] for number in sorted(needed)]
-    while waiting:
-        blocked = []
-        for node in waiting:
-            if given.issuperset(filter(None, node.input)):
-                given.update(node.output)
-                ordered.append(node)
-            else:
-                blocked.append(node)
-        if len(blocked) == len(waiting):
-            lacking = next(name for name in blocked[0].input if name and name not in given)
-            reader = origin_of(blocked[0]).name
-            raise InputError(f"node {reader!r} reads {lacking!r}, which nothing computes before it")
-        waiting = blocked
-    return ordered
-
-
 class OnnxModel(Source):
     """`outputs` may name any of the model's tensors; by default they are its own."""
 
     def __init__(self, model: Path | onnx.ModelProto, outputs: Sequence[str] = ()) -> None:
-        self._written = _load(model) if isinstance(model, Path) else model
+        self._written, self.files = load(model) if isinstance(model, Path) else (model, [])
         with reading("the model"):
-            self._model = _modernised(self._written)
+            self._model = flattened(self._written)
             graph = self._model.graph
             self._outputs = list(outputs or (output.name for output in graph.output))
-            self._nodes = _needed(graph, self._outputs)
+            self._nodes = needed_nodes(graph, self._outputs)
             self._weights = {t.name: numpy_helper.to_array(t) for t in graph.initializer}
             settings = {
                 name
@@ -151,9 +74,10 @@ class OnnxModel(Source):
     def _walk(
         self, shapes: Mapping[str, Dims], constants: Mapping[str, Array]
     ) -> tuple[Walker, dict[str, Typed]]:
-        walker = Walker(_opset(self._written))
+        walker = Walker()
         scope = {name: walker.weight(name, data) for name, data in self._weights.items()}
         scope |= {name: Typed.of(data) for name, data in constants.items()}
+        walker.composer.allowance.grant(sum(typed.value.size for typed in scope.values()))
         for name, shape in shapes.items():
             dtype = self.find(name).dtype
             format = next((f for f in Format if f.dtype == dtype), Format.FP16)
@@ -161,7 +85,7 @@ class OnnxModel(Source):
             walker.composer.graph.inputs[name] = Terminal(value, dtype)
             element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
             scope[name] = Typed(value if value.size else constant(np.zeros(shape, dtype)), element)
-        walker.walk(self._nodes, scope, _opset(self._model))
+        walker.walk(self._nodes, scope, opset_of(self._model))
         return walker, scope
 
     def graph(self, shapes: Mapping[str, Dims], constants: Mapping[str, Array]) -> Graph:

@@ -9,13 +9,14 @@ import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
 from ane_arch.errors import InputError
-from ane_compiler.from_onnx import arithmetic, layout, neural  # noqa: F401  They add converters.
+from ane_arch.sizes import check_tensor
+from ane_compiler.from_onnx import arithmetic, folding, layout, neural, resize  # noqa: F401
 from ane_compiler.from_onnx.call import CONVERTERS, Call
+from ane_compiler.graph.allowance import OverLimit
 from ane_compiler.graph.composer import Composer, Unsupported, constant
 from ane_compiler.graph.compound import BYTES
 from ane_compiler.graph.core import Dims, Origin, Value
 from ane_compiler.graph.ops import Array
-from ane_compiler.graph.reference import run_onnx
 
 Causes = list[tuple[Origin, str]]
 
@@ -25,6 +26,8 @@ _MOVES = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze",
 _EXACT = ("Add", "Sub", "Mul", "Neg", "Sqrt", "Concat", "Expand", "Tile")
 """Their converters give ONNX's own result on FP32 constants."""
 _FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+_BOUNDED = ("NonZero", "Unique", "Compress", "NonMaxSuppression", *_MOVES)
+"""Shape inference may not know their results' sizes, but their operands bound them."""
 _LARGEST_SETTING = 1024
 """Shape inference is shown the constants of up to so many elements."""
 
@@ -40,6 +43,8 @@ class Typed:
 
 
 Scope = dict[str, Typed]
+Inferred = dict[str, tuple[Dims | None, int]]
+"""Each output's shape, if it is known, and its element type."""
 
 
 def dtype_of(element: int) -> str:
@@ -82,8 +87,8 @@ def unknown_nodes(nodes: Sequence[onnx.NodeProto], varying: set[str]) -> Iterato
 
 
 class Walker:
-    def __init__(self, written_opset: int) -> None:
-        self.composer, self.written_opset = Composer(), written_opset
+    def __init__(self) -> None:
+        self.composer = Composer()
         self.causes: Causes = []
 
     def weight(self, name: str, data: Array) -> Typed:
@@ -98,9 +103,17 @@ class Walker:
             try:
                 with np.errstate(all="ignore"):
                     self.convert(node, scope, opset)
+                results, operands = (
+                    [scope[name].value for name in names if name]
+                    for names in (node.output, node.input)
+                )
+                self.composer.allowance.spend_on(results, operands)
                 if node.op_type == "Constant":
                     (name,) = node.output
                     scope[name] = self.weight(name, np.asarray(scope[name].value.data))
+            except OverLimit as error:
+                self.causes.append((origin, str(error)))
+                return
             except (Unsupported, InputError) as error:
                 self.causes.append((origin, str(error)))
             except Exception as error:
@@ -111,8 +124,8 @@ class Walker:
         given = {name: scope[name] for name in node.input if name}
         if not _is_standard(node) or not defs.has(node.op_type) or subgraphs(node):
             raise Unsupported(NO_CONVERTER)
-        if not _keeps_weights(node, given) and (known := _constant_outputs(node, given, opset)):
-            scope |= {name: Typed.of(data) for name, data in known.items()}
+        if (stated := self._stated(node, given)) is not None:
+            scope[node.output[0]] = Typed.of(stated)
             return
         schema = defs.get_schema(node.op_type, opset)
         types = {
@@ -120,7 +133,17 @@ class Walker:
             for name, typed in given.items()
         }
         inferred = _infer(schema, node, types, given, opset)
+        known = [typed.value.constant for typed in given.values()]
+        if all(known):
+            self._check_folding(node, given, inferred)
+            is_sized = all(shape is not None for shape, _ in inferred.values())
+            if (is_sized or node.op_type in _BOUNDED) and not _keeps_weights(node, given):
+                operands = {name: x.read() for name, x in zip(given, known, strict=True) if x}
+                scope |= {n: Typed.of(y) for n, y in folding.compute(node, operands, opset).items()}
+                return
         scope |= {n: Typed(Value(s), e) for n, (s, e) in inferred.items() if s is not None}
+        for shape, _ in inferred.values():
+            check_tensor(shape or (), f"a tensor of shape {shape}")
         if node.op_type not in CONVERTERS:
             self._expand(schema, node, types, scope, opset)
             return
@@ -129,7 +152,6 @@ class Walker:
             [given[name].value if name else None for name in node.input],
             {attribute.name: _attribute(attribute) for attribute in node.attribute},
             opset,
-            self.written_opset,
             [inferred.get(name, (None, 0))[0] for name in node.output],
             dtype_of(given[node.input[0]].element),
             dtype_of(inferred[node.output[0]][1]),
@@ -144,6 +166,31 @@ class Walker:
                 if value.constant is not None:
                     value = constant(value.constant.astype(dtype_of(element)), value.steps)
                 scope[name] = Typed(value, element)
+
+    def _stated(self, node: onnx.NodeProto, given: Scope) -> Array | None:
+        """The result of a node that only gives a shape, or a tensor that the model stores."""
+        attributes = {attribute.name: attribute for attribute in node.attribute}
+        if node.op_type in _SHAPE_ONLY:
+            value = given[node.input[0]].value
+            start, end = (attributes[k].i if k in attributes else None for k in ("start", "end"))
+            measure = value.size if node.op_type == "Size" else value.shape[start:end]
+            return np.array(measure, np.int64)
+        if node.op_type != "Constant" or "value" not in attributes:
+            return None
+        stored = numpy_helper.to_array(attributes["value"].t)
+        self.composer.allowance.grant(stored.size)
+        return stored
+
+    def _check_folding(self, node: onnx.NodeProto, given: Scope, inferred: Inferred) -> None:
+        """Before a node on constants takes any memory or time."""
+        allowance = self.composer.allowance
+        shapes = [given[name].value.shape if name else () for name in node.input]
+        for shape, element in inferred.values():
+            if element == onnx.TensorProto.STRING and node.op_type not in ("Constant", *_MOVES):
+                raise Unsupported("its result is text")
+            if shape is not None and node.op_type not in _MOVES:
+                allowance.check(shape)
+                allowance.spend_terms(folding.terms_of(node, shapes, shape))
 
     def _expand(
         self,
@@ -203,7 +250,7 @@ def _infer(
     types: dict[str, onnx.TypeProto],
     given: Scope,
     opset: int,
-) -> dict[str, tuple[Dims | None, int]]:
+) -> Inferred:
     data = {
         name: numpy_helper.from_array(typed.value.constant.now, name)
         for name, typed in given.items()
@@ -212,17 +259,19 @@ def _infer(
     inferred = shape_inference.infer_node_outputs(
         schema, node, types, data, opset_imports=[helper.make_opsetid("", opset)]
     )
-    first = next(iter(given.values()))
-    found: dict[str, tuple[Dims | None, int]] = {}
+    usual = next((typed.element for typed in given.values()), onnx.TensorProto.FLOAT)
+    found: Inferred = {}
     for name in filter(None, node.output):
         tensor = inferred.get(name, onnx.TypeProto()).tensor_type
         known = tensor.HasField("shape") and all(d.HasField("dim_value") for d in tensor.shape.dim)
         shape = tuple(d.dim_value for d in tensor.shape.dim) if known else None
         # Operators that are defined by a body infer nothing on their own.
         is_boolean = node.op_type.endswith("OrEqual")
+        if is_boolean:
+            shape = np.broadcast_shapes(*(typed.value.shape for typed in given.values()))
         found[name] = (
             shape,
-            tensor.elem_type or (onnx.TensorProto.BOOL if is_boolean else first.element),
+            tensor.elem_type or (onnx.TensorProto.BOOL if is_boolean else usual),
         )
     return found
 
@@ -241,38 +290,3 @@ def _keeps_weights(node: onnx.NodeProto, given: Scope) -> bool:
     if node.op_type == "Cast":
         return is_named and attributes.get("to") in _FLOATS
     return is_named and node.op_type in _EXACT and first.element == onnx.TensorProto.FLOAT
-
-
-def _constant_outputs(node: onnx.NodeProto, given: Scope, opset: int) -> dict[str, Array] | None:
-    attributes = {attribute.name: attribute for attribute in node.attribute}
-    if node.op_type in _SHAPE_ONLY:
-        value = given[node.input[0]].value
-        start, end = (attributes[k].i if k in attributes else None for k in ("start", "end"))
-        measure = value.size if node.op_type == "Size" else value.shape[start:end]
-        return {node.output[0]: np.array(measure, np.int64)}
-    if node.op_type == "Constant" and "value" in attributes:
-        return {node.output[0]: numpy_helper.to_array(attributes["value"].t)}
-    known = {name: typed.value.constant for name, typed in given.items() if typed.value.constant}
-    if len(known) < len(given):
-        return None
-    data = {name: each.read() for name, each in known.items()}
-    if node.op_type == "Identity":
-        return {node.output[0]: data[node.input[0]]}
-    names = list(filter(None, node.output))
-    tensors = [numpy_helper.from_array(array, name) for name, array in data.items()]
-    outputs = list(map(helper.make_empty_tensor_value_info, names))
-    opsets = [helper.make_opsetid("", defs.get_schema(node.op_type, opset).since_version)]
-    opsets[0].version = max(opsets[0].version, min(opset, 7))
-    model = helper.make_model(
-        helper.make_graph([node], "constant", [], outputs, tensors),
-        opset_imports=opsets,
-        ir_version=max(helper.find_min_ir_version_for(opsets), 4),
-    )
-    try:
-        arrays: Any = run_onnx(model, {})
-    except Exception:
-        # onnxruntime lags behind ONNX's opsets and element types.
-        from onnx.reference import ReferenceEvaluator
-
-        arrays = ReferenceEvaluator(model).run(None, {})
-    return dict(zip(names, map(np.asarray, arrays), strict=True))

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ane_arch.modes import Format
 from ane_arch.sizes import check_tensor
 from ane_compiler.graph import ops
+from ane_compiler.graph.allowance import Allowance
 from ane_compiler.graph.core import Dims, Graph, Node, Origin, Value
 from ane_compiler.weights.constants import Constant
 
@@ -63,6 +64,7 @@ class Composer:
     def __init__(self) -> None:
         self.graph = Graph()
         self.origin = Origin("", "")
+        self.allowance = Allowance()
 
     def weight(self, name: str, values: NDArray[Any]) -> Value:
         """A constant that the model names, and that a compiled program can be given anew."""
@@ -78,6 +80,7 @@ class Composer:
         if min([*shape, *(value.size for value in inputs)]) < 1:
             raise Unsupported("a tensor is empty")
         check_tensor(shape, f"a tensor of shape {tuple(shape)}")
+        self.allowance.count(op, inputs)
         if format is None:
             moved = isinstance(op, ops.Rearranging) and not isinstance(op, ops.Pad)
             formats = {value.format for value in inputs}
@@ -126,7 +129,8 @@ class Composer:
         shape = replaced(x.shape, axis, len(chosen))
         if not math.prod(shape):
             return constant(np.zeros(shape, np.float32))
-        if shape == x.shape and all(n == index for n, index in enumerate(chosen)):
+        every = range(x.shape[axis])
+        if shape == x.shape and chosen == (every if isinstance(chosen, range) else tuple(every)):
             return x
         if x.constant is not None:
             return _moved(x, lambda array: array.take(chosen, axis))
@@ -154,6 +158,7 @@ class Composer:
     def binary(self, kind: ops.BinaryKind, first: Operand, second: Operand) -> Value:
         a, b = (v if isinstance(v, Value) else constant(float(v)) for v in (first, second))
         if a.constant is not None and b.constant is not None:
+            self.allowance.check(np.broadcast_shapes(a.shape, b.shape))
             return constant(a.constant.as_float().apply(kind, b.constant.as_float()))
         if a.constant is not None and kind != "sub":
             a, b = b, a

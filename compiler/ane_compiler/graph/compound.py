@@ -8,7 +8,8 @@ import numpy as np
 
 from ane_arch.modes import Format
 from ane_arch.sizes import ceil_div
-from ane_compiler.graph import ops
+from ane_compiler.graph import banded, ops
+from ane_compiler.graph.allowance import INDEX_COST
 from ane_compiler.graph.composer import (
     Composer,
     Unsupported,
@@ -136,7 +137,8 @@ def conv(
 def _taps(c: Composer, x: Value, slides: Sequence[Slide], shape: Dims) -> list[Value]:
     """For each tap, the inputs behind all outputs."""
     sizes = zip(slides, x.shape[2:], shape[2:], strict=True)
-    after = [slide.span(outputs) - slide.pad - size for slide, size, outputs in sizes]
+    # Even if every window ends in the leading padding, the crop must leave something to pad.
+    after = [max(slide.span(outputs) - slide.pad, 1) - size for slide, size, outputs in sizes]
     taps = [c.pad(x, [0, 0, *(slide.pad for slide in slides)], [0, 0, *after])]
     for axis, slide in enumerate(slides, 2):
         starts = range(0, slide.reach, slide.dilation)
@@ -166,7 +168,10 @@ def conv_transpose(
         raise Unsupported(f"weights {weights.shape} in {groups} groups do not fit input {x.shape}")
     down, across = _planar(slides)
     by_group = weights.as_float().reshape((groups, -1, weights.shape[1], down.size, across.size))
+    spreads = [slide.reach + slide.stride + slide.pad for slide in (down, across)]
+    c.allowance.check([max(spreads), INDEX_COST])
     (rows, top), (columns, left) = _phase_taps(down), _phase_taps(across)
+    c.allowance.spend([*by_group.shape[:3], rows.size, columns.size])
     taps = by_group.apply("pick", rows.ravel(), 3).apply("pick", columns.ravel(), 4)
     taps = taps.reshape((*by_group.shape[:3], *rows.shape, *columns.shape))
     phased = taps.transpose((0, 2, 3, 5, 1, 4, 6))
@@ -210,25 +215,17 @@ def average_pool(
     """`counted` holds, for each axis, the input positions that count towards a window's size."""
     counts = np.ones(())
     for slide, outputs, inside in zip(slides, shape[2:], counted, strict=True):
-        starts = np.arange(outputs) * slide.stride - slide.pad
-        at = np.add.outer(starts, np.arange(slide.size) * slide.dilation)
-        counts = np.multiply.outer(counts, ((at >= inside.start) & (at < inside.stop)).sum(axis=1))
+        starts = banded.listed(c, outputs) * slide.stride - slide.pad
+        below_start, below_stop = (
+            np.clip(-((starts - edge) // slide.dilation), 0, slide.size)
+            for edge in (inside.start, inside.stop)
+        )
+        taps = below_stop - below_start
+        taps = taps if np.ptp(taps) else taps[:1]
+        c.allowance.check([counts.size, taps.size])
+        counts = np.multiply.outer(counts, taps)
     most = max(float(counts.max()), 1)
     return c.mul(pool(c, "sum", x, slides, shape, 1 / most), constant(most / counts.clip(1)))
-
-
-def resample(c: Composer, x: Value, axis: int, matrix: Array) -> Value:
-    """Apply an interpolation matrix along one axis; by moving elements, where that is enough."""
-    outputs, inputs = matrix.shape
-    nearest = matrix.argmax(axis=1)
-    if not np.array_equal(matrix, nearest[:, None] == np.arange(inputs)):
-        return c.linear(x, constant(matrix), axis)
-    times = outputs // inputs
-    if not np.array_equal(nearest, np.arange(inputs).repeat(times)):
-        return c.take(x, axis, nearest.tolist())
-    spread = c.reshape(x, replaced(x.shape, axis, inputs, 1))
-    repeated = c.broadcast(spread, replaced(x.shape, axis, inputs, times))
-    return c.reshape(repeated, replaced(x.shape, axis, outputs))
 
 
 def quantise(c: Composer, x: Value, scale: Value, zero: Value, format: Format) -> Value:

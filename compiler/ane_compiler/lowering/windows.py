@@ -67,6 +67,9 @@ def _legalise(
         )
         spreads = isinstance(layer, Convolution) and slide.dilation == 2
         fits = slide.stride in STEPS and max(slide.reach, slide.pad) <= Task.kernel_width.limit
+        # A long axis is cut into tasks, and each must have some of the input.
+        is_long = count > LARGEST.width // max(STEPS)
+        fits &= not is_long or (count - 1) * slide.stride < slide.pad + x.shape[axis]
         skips_rows = axis == 2 and slide.size == 1 and not slide.pad
         if not fits or (slide.dilation > 1 and not spreads) or (skips_rows and slide.stride > 1):
             x = _unfold(steps, x, axis, slide, count, fill)
