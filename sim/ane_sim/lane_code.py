@@ -31,9 +31,11 @@ class _Word:
 
 
 class LaneCode:
-    """`state` declares the members of a struct `s`; `step` and `capture` are function bodies."""
+    """`state` declares the members of a struct `s`. The rest are function bodies: `start` gives
+    a zeroed `s` its initial values, `step` clocks every lane, and `capture` reads some outputs."""
 
     def __init__(self, netlist: Netlist) -> None:
+        _check_storage(netlist)
         self._netlist = netlist
         self._names: dict[_Word, str] = {}
         self._drivers: dict[Bit, tuple[_Word, int]] = {}
@@ -50,6 +52,7 @@ class LaneCode:
         self.capture = self._capture()
         self.step = self._step()
         self.state = self._state()
+        self.start = self._start()
 
     def _find_varying(self) -> set[Cell | str]:
         """The cells and ports that differ from lane to lane."""
@@ -110,6 +113,29 @@ class LaneCode:
             words = _words(port.inputs["DATA"])
             lines.append(declare(f"{self._memories[name]}[{words}][{rows}]", port in self._varying))
         return "\n".join(lines)
+
+    def _start(self) -> str:
+        initial: list[tuple[str, Cell, list[Bit]]] = []
+        for register in self._registers:
+            assert isinstance(register.source, Cell)
+            bits = _word_of(register.source.output, register.number)
+            value: list[Bit] = [str(int(bit in self._netlist.initially_set)) for bit in bits]
+            initial.append((self._names[register], register.source, value))
+        for cell in self._netlist.cells:
+            if cell.kind == "$meminit_v2":
+                port, width = self._writes[cell.memory], cell.number("WIDTH")
+                for row in range(cell.number("WORDS")):
+                    bits = cell.inputs["DATA"][row * width : (row + 1) * width]
+                    for n in range(_words(bits)):
+                        name = f"{self._memories[cell.memory]}[{n}][{row}]"
+                        initial.append((name, port, _word_of(bits, n)))
+        return "\n".join(
+            f"for (V& block : s.{name}) block = {self._value(bits, True)};"
+            if cell in self._varying
+            else f"s.{name} = {self._value(bits, False)};"
+            for name, cell, bits in initial
+            if "1" in bits
+        )
 
     def _value(self, bits: list[Bit], vector: bool) -> str:
         """An expression for up to 32 bits."""
@@ -214,6 +240,19 @@ class LaneCode:
             case "$shr" | "$shift" if not cell.number("A_SIGNED"):
                 return f"shift_right<{len(pins['B'])}>({whole('A')}, {whole('B')})"
         raise NotImplementedError(f"a lane cannot hold this kind of {kind}")
+
+
+def _check_storage(netlist: Netlist) -> None:
+    """A step is one rising edge, in which each memory takes at most one whole row."""
+    writes = [cell for cell in netlist.cells if cell.kind == "$memwr_v2"]
+    for cell in netlist.cells:
+        clock = cell.inputs.get("CLK"), cell.number("CLK_POLARITY")
+        if cell.kind in ("$dff", "$memwr_v2") and clock != (netlist.ports.get("clk"), 1):
+            raise NotImplementedError("a lane has a clock of its own")
+        if cell.kind.startswith("$mem"):
+            enables = [set(port.inputs["EN"]) for port in writes if port.memory == cell.memory]
+            if [len(bits) for bits in enables] != [1]:
+                raise NotImplementedError("a lane's memory needs one write port, for whole rows")
 
 
 def _words(bits: list[Bit]) -> int:

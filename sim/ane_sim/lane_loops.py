@@ -18,7 +18,9 @@ from ane_sim.netlist import flatten
 _OPENING = """\
 #include <cstdint>
 #include <cstring>
-#if defined(__AVX512F__)
+#if defined(VECTOR_LANES)
+constexpr unsigned NATIVE_WIDTH = VECTOR_LANES;
+#elif defined(__AVX512F__)
 constexpr unsigned NATIVE_WIDTH = 16;
 #elif defined(__AVX2__)
 constexpr unsigned NATIVE_WIDTH = 8;
@@ -35,7 +37,11 @@ constexpr unsigned IN_PITCH = {array.in_pitch}, OUT_PITCH = {array.out_pitch};
 struct State {{
 {state}
 }};
-extern "C" void* {name}_new() {{ return new State(); }}
+extern "C" void* {name}_new() {{
+  State& s = *new State();
+{start}
+  return &s;
+}}
 extern "C" void {name}_delete(void* state) {{ delete static_cast<State*>(state); }}
 extern "C" void {name}_step(void* state, const U* i, const U* shared) {{
   State& __restrict s = *static_cast<State*>(state);
@@ -85,7 +91,7 @@ class LoopExporter(Exporter):
         self._lanes_seen[array.kind] += array.count
         if self._lanes_seen[array.kind] <= self._plain_lanes:
             return super().get_lane_array(array)
-        name = f"ane_{array.kind}_loop"
+        name = self._module_name(f"ane_{array.kind}_loop", array, array.count, array.visible)
         if name not in self.modules:
             self._define_loop(name, array)
         m = Module()
@@ -98,6 +104,7 @@ class LoopExporter(Exporter):
         tops = {port: Shape.cast(member.shape).width - 1 for port, member in members.items()}
         self.modules[name] = _SHELL.format(name=name, **tops)
         lane = LaneCode(flatten(array.make_lane()))
-        parts = {part: indent(getattr(lane, part), "  ") for part in ("state", "step", "capture")}
+        names = ("state", "start", "step", "capture")
+        parts = {part: indent(getattr(lane, part), "  ") for part in names}
         vector = Path(__file__).with_name("lane_vector.h").read_text()
         self.code += _LOOP.format(name=name, array=array, vector=vector, **parts)

@@ -30,6 +30,8 @@ class Cell:
 class Netlist:
     ports: dict[str, list[Bit]] = field(default_factory=dict)
     cells: list[Cell] = field(default_factory=list)
+    initially_set: set[Bit] = field(default_factory=set)
+    """The outputs of the flip-flops that start at 1."""
 
 
 def flatten(block: wiring.Component) -> Netlist:
@@ -47,6 +49,10 @@ def flatten(block: wiring.Component) -> Netlist:
         return [(path, bit) if isinstance(bit, int) else str(int(bit == "1")) for bit in bits]
 
     def visit(module: dict[str, Any], path: str) -> dict[str, list[Bit]]:
+        for net in module["netnames"].values():
+            values = reversed(net["attributes"].get("init", ""))
+            pairs = zip(wires(path, net["bits"]), values, strict=False)
+            netlist.initially_set |= {bit for bit, value in pairs if value == "1"}
         for name, cell in module["cells"].items():
             pins = {pin: wires(path, bits) for pin, bits in cell["connections"].items()}
             if cell["type"] in modules["modules"]:
@@ -69,4 +75,5 @@ def flatten(block: wiring.Component) -> Netlist:
     for cell in netlist.cells:
         for bits in (*cell.inputs.values(), cell.output):
             bits[:] = map(resolve, bits)
+    netlist.initially_set = set(map(resolve, netlist.initially_set))
     return netlist

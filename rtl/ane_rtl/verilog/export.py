@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -26,10 +27,15 @@ def ports(block: wiring.Component) -> dict[str, tuple[Expr, bool]]:
 
 
 class Exporter:
-    """The Amaranth platform under which a design becomes a set of Verilog modules."""
+    """The Amaranth platform under which a design becomes a set of Verilog modules.
+
+    Amaranth would write a module for each of the M1's 2,048 lanes. Here an array places instances
+    of one module, which every array of the same lane shares.
+    """
 
     def __init__(self) -> None:
         self.modules: dict[str, str] = {}
+        self._variants: dict[str, list[object]] = {}
 
     def convert(self, block: wiring.Component, name: str) -> str:
         """Self-contained Verilog with `block` on top, under that name."""
@@ -37,12 +43,23 @@ class Exporter:
         return "\n".join(self.modules.values())
 
     def get_lane_array(self, array: LaneArray) -> Module:
-        name = f"ane_{array.kind}"
+        name = self._module_name(f"ane_{array.kind}", array)
         lane = ClockedLane(array.make_lane())
         if name not in self.modules:
             self._define(lane, name)
         lane._MustUse__silence = lane._lane._MustUse__silence = True
         return array.unrolled(lambda: Placed(name, lane.signature))
+
+    def _module_name(self, stem: str, array: LaneArray, *sizes: int) -> str:
+        """`stem` for the first lane, `stem_variant2` for one that differs in its class, parameters
+        or `sizes`, and so on."""
+        make = partial(array.make_lane)
+        variant = make.func, make.args, make.keywords, sizes
+        known = self._variants.setdefault(stem, [])
+        if variant not in known:
+            known.append(variant)
+        number = known.index(variant) + 1
+        return stem if number == 1 else f"{stem}_variant{number}"
 
     def _define(self, block: wiring.Component, name: str) -> None:
         directed = {
