@@ -4,6 +4,7 @@ import dataclasses
 
 from ane_arch.config import Config
 from ane_arch.reference import c_header
+from ane_rtl.engine import Engine
 from ane_rtl.verilog.export import Exporter
 from ane_rtl.verilog.lint import WAIVERS
 from ane_rtl.verilog.packaged import Packaged
@@ -28,7 +29,7 @@ def bundle(config: Config) -> dict[str, str]:
     waivers = {**WAIVERS, **_STYLE_WAIVERS}
     rules = (f'lint_off -rule {rule} -file "*{TOP}.v"  // {why}' for rule, why in waivers.items())
     return {
-        f"{TOP}.v": opening + Exporter().convert(Packaged(config), TOP),
+        f"{TOP}.v": opening + Exporter().convert(Packaged(Engine(config)), TOP),
         f"{TOP}.h": c_header(),
         f"{TOP}.vlt": "\n".join(["`verilator_config", *rules, ""]),
     }
