@@ -7,36 +7,48 @@ from amaranth.utils import exact_log2
 
 from ane_arch.sizes import PAGE
 from ane_fpga.board.bridge import WordBus
-from ane_fpga.board.protocol import PAGE_TABLE, RAM_PAGES, PageEntry
+from ane_fpga.board.protocol import PAGE_TABLE, RAM_BASE, RAM_PAGES, PageEntry
 from ane_rtl.control.register_bus import bits
 from ane_rtl.lib import axi
 from ane_rtl.lib.logic import Expr, assign, registered, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory.sram import sram
 
+_HOST_CYCLES = 4
+
 
 class BoardRam(wiring.Component):
-    """A burst at a time in each direction: two cycles to begin, then a beat a cycle; read latency
-    5. It relies on the engine never holding up read data. `host` reaches the RAM's words, and
-    from PAGE_TABLE the entries; it goes first, and takes 4 cycles.
+    """`RAM_PAGES` pages, each of which an entry of the table maps to one of the engine's.
+
+    engine: a burst at a time in each direction: two cycles to begin, then a beat a cycle; read
+        latency 5. A burst that no entry allows gets SLVERR, and writes nothing. The engine must
+        never hold up read data.
+    host: the RAM's words and, from PAGE_TABLE, the entries, which cannot be read. It goes first,
+        and takes 4 cycles.
     """
 
     def __init__(self, bus_bytes: int) -> None:
+        if bus_bytes < 4 or bus_bytes & (bus_bytes - 1):
+            raise ValueError(f"bus_bytes must be a power of two from 4, not {bus_bytes}")
         self._width = bus_bytes
         super().__init__({"engine": In(axi.Full(bus_bytes)), "host": In(WordBus)})
 
     def elaborate(self, platform: object) -> Module:
+        # A row of the RAM is a beat. The read burst has one port and the write burst the other,
+        # but for one cycle in each of the host's accesses, in which both bursts pause.
         m, bus, host, width = Module(), self.engine, self.host, self._width
         m.submodules.storage = storage = sram(width, RAM_PAGES * PAGE // width)
         read = storage.read_port()
         write = storage.write_port(granularity=8)
         entries = [Signal(32, name=f"entry{n}") for n in range(RAM_PAGES)]
 
-        host_phase = Signal(4)
-        hosts = wire(m, "hosts", host.valid & ~host_phase.any())
-        in_table, offset = host.address[exact_log2(PAGE_TABLE)], host.address[:30]
+        # The host. One bit walks through `host_phase`, in step with the read pipeline.
+        host_phase = Signal(_HOST_CYCLES)
+        host_begins = wire(m, "host_begins", host.valid & ~host_phase.any())
+        in_table = host.address[exact_log2(PAGE_TABLE)]
+        offset = host.address[: exact_log2(RAM_BASE)]
         host_row, word = offset[exact_log2(width) :], offset[2 : exact_log2(width)]
-        m.d.sync += host_phase.eq(Cat(hosts, host_phase))
+        m.d.sync += host_phase.eq(Cat(host_begins, host_phase))
         beyond = Mux(in_table, ~host.writes | (offset >= 4 * RAM_PAGES), offset >= RAM_PAGES * PAGE)
         m.d.comb += [host.done.eq(host_phase[-1]), host.refused.eq(registered(m, "beyond", beyond))]
         host_turn = host_phase[0]
@@ -44,6 +56,7 @@ class BoardRam(wiring.Component):
         with m.If(host_writes & in_table):
             m.d.sync += Array(entries)[offset[2 : 2 + exact_log2(RAM_PAGES)]].eq(host.w_data)
 
+        # Reads, in three stages: address, RAM, output.
         reading = self._burst(m, "ar", entries, moves=~host_turn, may_begin=1)
         with pipeline(m, valid=reading.open & ~host_turn, burst=reading) as p:
             p.stage("a", row=Mux(host_turn, host_row, reading.row))
@@ -54,6 +67,7 @@ class BoardRam(wiring.Component):
             m.d.comb += [bus.rlast.eq(p.burst.left == 0), bus.rresp.eq(p.burst.fails * axi.SLVERR)]
             m.d.comb += host.r_data.eq(p.data.word_select(word, 32))
 
+        # Writes. The response goes after the last beat, and before the next burst begins.
         writing = self._burst(
             m, "aw", entries, moves=bus.wvalid & ~host_turn, may_begin=~bus.bvalid
         )
@@ -67,15 +81,15 @@ class BoardRam(wiring.Component):
             (write.addr, host_row, writing.row),
             (write.data, host.w_data.replicate(width // 4), bus.wdata),
         ):
-            m.d.comb += port.eq(
-                registered(m, "w", Mux(host_turn, from_host, from_engine), len(port))
-            )
+            chosen = Mux(host_turn, from_host, from_engine)
+            m.d.comb += port.eq(registered(m, "w", chosen, len(port)))
         return m
 
     def _burst(
         self, m: Module, channel: str, entries: list[Signal], moves: Expr, may_begin: Expr
     ) -> Expr:
-        """Takes a request, looks its page up, and then counts beats while `moves`."""
+        """Takes a request, looks its page up, and then counts beats while `moves`. No burst
+        crosses 4 KiB, so one look-up serves it whole."""
         request = {
             n: getattr(self.engine, channel + n) for n in ("valid", "ready", "id", "addr", "len")
         }
