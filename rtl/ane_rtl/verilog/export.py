@@ -1,6 +1,7 @@
 """Verilog for any block. Each kind of lane is converted once, however often it is placed."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,6 +10,7 @@ from unittest import mock
 
 from amaranth import Assert, ClockSignal, Const, Instance, Module, ResetSignal, Value
 from amaranth.back import rtlil, verilog
+from amaranth.hdl import UnusedElaboratable
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
 
@@ -39,7 +41,12 @@ class Exporter:
 
     def convert(self, block: wiring.Component, name: str) -> str:
         """Self-contained Verilog with `block` on top, under that name."""
-        self._define(block, name)
+        try:
+            self._define(block, name)
+        except BaseException:
+            # Otherwise each block that was not reached warns of it, and buries the cause.
+            warnings.simplefilter("ignore", UnusedElaboratable)
+            raise
         return "\n".join(self.modules.values())
 
     def get_lane_array(self, array: LaneArray) -> Module:
