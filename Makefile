@@ -61,7 +61,8 @@ $(READY): pyproject.toml | prerequisites
 
 prerequisites:
 	@need() { command -v "$$1" >/dev/null || { echo "$$1 is not on PATH; $$2 is needed" >&2; exit 2; }; }; \
-	need $(PYTHON) "Python 3.11 or newer"; need g++ "g++ 10 or newer"; need perl "Perl 5"
+	need $(PYTHON) "Python 3.11 or newer"; need perl "Perl 5"; \
+	eval set -- "$${CXX:-g++}"; need "$$1" "g++ 10 or newer, or clang++ as CXX,"
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
 		"$(PYTHON) is Python %d.%d; 3.11 or newer is needed (make PYTHON=...)" % sys.version_info[:2])'
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || \

@@ -1,19 +1,24 @@
 """Set-up, `make sim` and its traces."""
 
+import gc
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
+from amaranth import Module
+from amaranth.lib import wiring
 from pywellen import Waveform
 
 from ane_arch.formats.anec import write_anec
 from ane_golden import mac
+from ane_rtl.verilog.export import Exporter
 from tb import summary
 from tb.programs.examples import convolutions, normal
 from tb.rtl import benches
@@ -28,6 +33,25 @@ def test_a_missing_prerequisite_is_named_at_once(tmp_path, missing):
     command = [shutil.which("make"), "-C", ROOT, "sim"]
     done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert done.returncode and f"{missing} is not on PATH" in done.stderr
+
+
+def test_make_looks_for_the_users_compiler():
+    command = ["make", "-C", ROOT, "prerequisites"]
+    done = subprocess.run([*command, "CXX='no such++' -O1"], capture_output=True, text=True)
+    assert done.returncode and "no such++ is not on PATH" in done.stderr
+
+
+def test_ctrl_c_during_elaboration_leaves_no_warnings(recwarn):
+    class Interrupted(wiring.Component):
+        def elaborate(self, platform):
+            m = Module()
+            m.submodules.never_reached = Module()
+            raise KeyboardInterrupt
+
+    with suppress(KeyboardInterrupt):
+        Exporter().convert(Interrupted({}), "top")
+    gc.collect()
+    assert not recwarn
 
 
 @pytest.mark.parametrize("selection", ["", "mak"])

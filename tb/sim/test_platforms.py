@@ -1,0 +1,97 @@
+"""Other compilers, and the machines that cannot be tried here."""
+
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ane_arch.config import NAMED
+from ane_arch.errors import ToolError
+from ane_sim import build, native
+from ane_sim.driver import Driver
+from ane_sim.toolchain import call, compiler, toolchain
+from tb.programs.generator import generate
+from tb.programs.running import assert_same, place
+
+
+@pytest.fixture
+def use_compiler(monkeypatch):
+    def use(command):
+        monkeypatch.setenv("CXX", command)
+        toolchain.cache_clear()
+        return toolchain()
+
+    yield use
+    toolchain.cache_clear()
+
+
+def needs(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing), reason=f"not on PATH: {', '.join(missing)}")
+
+
+def test_flags_follow_the_compilers_target(use_compiler, tmp_path):
+    cxx = tmp_path / "my c++"
+    cxx.symlink_to(shutil.which(compiler()[0]))
+    linux = use_compiler(f"'{cxx}' -D__x86_64__ -D__ELF__")
+    mac = use_compiler(f"'{cxx}' -U__x86_64__ -U__ELF__")
+    assert mac.cxx[0] == str(cxx) and mac.identity != linux.identity
+    assert linux.processor_flags and "-Wl,-Bsymbolic" in linux.library_flags
+    assert not mac.processor_flags and mac.library_flags == ("-shared",)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"), [("no-such++ -O1", r"no-such\+\+ is not on PATH"), ("'g++", "CXX is not")]
+)
+def test_a_bad_compiler_is_named(use_compiler, command, cause):
+    with pytest.raises(ToolError, match=cause):
+        use_compiler(command)
+
+
+@pytest.mark.regress
+@needs("clang++")
+def test_an_engine_that_clang_built_equals_golden(use_compiler):
+    use_compiler("clang++")
+    config = NAMED["small"]
+    with native.NativeEngine(config) as engine:
+        driver = Driver(engine)
+        for seed in range(50):
+            sample = generate(random.Random(seed), config)
+            assert assert_same(driver, config, *place(sample)).fault is None
+
+
+CROSS_COMPILER = """#!/bin/sh
+case " $* " in
+  *" -c "*) exec '{zig}/zig' c++ -target aarch64-macos -fno-sanitize=undefined -g0 "$@" ;;
+  *) exec clang++ --target=arm64-apple-macos15 -fuse-ld=lld -nostdlib \\
+       -Wl,-undefined,dynamic_lookup -L'{zig}/lib/libc/darwin' -lSystem "$@" ;;
+esac
+"""
+
+
+@pytest.mark.regress
+@needs("clang++", "ld64.lld", "llvm-nm")
+def test_the_engine_links_for_apple_silicon(use_compiler, monkeypatch, tmp_path):
+    """Without Apple's SDK. Zig ships macOS's headers and the symbols of libSystem, but not those of
+    libc++. So the link may leave symbols open, and each must then be one of libc++'s."""
+    zig = Path(pytest.importorskip("ziglang", reason="needs `pip install ziglang`").__file__).parent
+    config, cxx = NAMED["m1"], tmp_path / "c++"
+    exported = native.build_engine(config).parent
+    files = {name: (exported / name).read_text() for name in ("engine.sv", "lanes.cpp")}
+    cxx.write_text(CROSS_COMPILER.format(zig=zig))
+    cxx.chmod(0o755)
+    use_compiler(str(cxx))
+    monkeypatch.setenv("OPENANE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("ZIG_GLOBAL_CACHE_DIR", str(tmp_path / "zig"))
+    monkeypatch.setattr(build, "HASTY", "-O0")
+    build.build(tmp_path, native.recipe(config), files)
+
+    library = tmp_path / "engine.so"
+    assert library.read_bytes()[:8].hex() == "cffaedfe0c000001", "64-bit Mach-O, for arm64"
+    symbols = call(["llvm-nm", "-m", "--demangle", "--extern-only", library]).splitlines()
+    assert any(line.endswith("external _ane_open") for line in symbols)
+    of_libcxx = ("std::", "operator new", "operator delete", "__cxa", "__cxxabi", "__gxx", "__dyn")
+    left_open = [line for line in symbols if "dynamically looked up" in line]
+    names = [line.split("external ")[1].split("(std::")[0] for line in left_open]
+    assert names and [name for name in names if not any(word in name for word in of_libcxx)] == []
