@@ -22,8 +22,8 @@ from ane_arch.program import Port, Program
 from ane_arch.sizes import check_memory
 
 MAGIC = b"PK\x03\x04"
-VERSION = 1
-"""Every version up to this one stays readable."""
+VERSION = 2
+"""Every version up to this one stays readable. A reader of 1 has another order of channels."""
 _PROGRAM, _DESCRIPTION, _RECIPE = "program.anec", "model.json", "recipe.json"
 
 
