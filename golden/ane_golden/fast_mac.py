@@ -22,7 +22,7 @@ _PIXELS = 16
 def gather_dot(
     inputs: Floats,
     starts: tuple[Integers, Integers, Integers],
-    weights: Floats,
+    weights: Floats | Singles,
     first: Integers,
     last: int,
     *,
@@ -39,16 +39,20 @@ def gather_dot(
     a = inputs.astype(np.float32).ravel()
     w = np.ascontiguousarray(weights, np.float32)
     a_exponents = _exponents(a)
-    least = np.int8(LEAST_EXPONENT_SUM) - _exponents(w)
+    least = _exponents(w.ravel()).reshape(w.shape)
+    np.subtract(np.int8(LEAST_EXPONENT_SUM), least, out=least)
     if not integer:
-        w *= np.float32(mac.GRID)
+        a *= np.float32(mac.GRID)
     _gather_dot(a, a_exponents, *starts, w, least, first, last, 2 if paired else 1, *sums)
     return sums
 
 
+@numba.njit(cache=True)
 def _exponents(values: Singles) -> Exponents:
-    biased = (values.view(np.uint32) >> np.uint32(23)).astype(np.uint8)
-    return (np.maximum(biased, 127 - 14) - np.uint8(127)).view(np.int8)
+    words, found = values.view(np.uint32), np.empty(len(values), np.int8)
+    for n in range(len(words)):
+        found[n] = max((words[n] >> 23 & 0xFF) - 127, -14)
+    return found
 
 
 @numba.njit(inline="always")

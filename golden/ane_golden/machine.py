@@ -12,11 +12,11 @@ from ane_arch.config import Config
 from ane_arch.descriptor import DescriptorError
 from ane_arch.faults import Fault, FaultCode
 from ane_arch.memory import Buffer, DeviceMemory, Job, Outcome
-from ane_arch.modes import BY_DMA, WINDOWED, Padding, Route, TaskType
+from ane_arch.modes import BY_DMA, WINDOWED, Padding, Route
 from ane_arch.sizes import check_tensor
 from ane_arch.task import Task
 from ane_arch.tensors import Tensor
-from ane_golden import checks, neural, planar, wide
+from ane_golden import checks, pieces, wide
 from ane_golden.access import View
 from ane_golden.streams import Streams, read_streams
 
@@ -137,7 +137,7 @@ class _BoundTask:
     def run(self, chained: NDArray[Any] | None, counters: Counter[str]) -> NDArray[Any]:
         for shape in (tensors.in_shape(self.task), tensors.out_shape(self.task)):
             check_tensor(shape, "a task's tensor")
-        values, earlier = [], counters["saturations"]
+        sources, earlier = [], counters["saturations"]
         # Kept sources first: the other source may be the same tensor, named as resident.
         for tensor, view in self.sources:
             if view and tensor.route == Route.KEPT:
@@ -145,15 +145,13 @@ class _BoundTask:
         for tensor, view in self.sources:
             elements = view.read() if view else chained
             assert elements is not None
-            values.append(wide.load(elements.swapaxes(1, 3) if tensor.transposed else elements))
-        if self.task.task_type == TaskType.NE:
-            y = neural.compute(self.task, values[0], self.streams, counters)
-        else:
-            y = planar.compute(self.task, *values)
-        stored = wide.store(y.swapaxes(1, 3) if self.result.transposed else y, self.result.format)
+            sources.append(elements.swapaxes(1, 3) if tensor.transposed else elements)
+        y = pieces.compute(self.task, sources, self.streams, counters)
+        stored = y.swapaxes(1, 3) if self.result.transposed else y
         if self.destination:
             self.destination.write(stored)
         if self.observe:
             saturations = counters["saturations"] - earlier
+            values = list(map(wide.load, sources))
             self.observe(Finished(self.number, self.task, values, self.streams, saturations))
         return stored

@@ -74,7 +74,8 @@ def _convolve(
     taps = kernel.taps(task)
     shape = (task.groups, task.out_channels, kernel.phases(task))
     check_tensor((*shape, len(taps)), "a task's kernel")
-    weights, bias, scale = np.ones((*shape, len(taps))), np.zeros(shape), np.ones(shape)
+    weights = np.ones((*shape, len(taps)), np.float32)
+    bias, scale = np.zeros(shape), np.ones(shape)
     useful, stored = kernel.within_kernel(task, taps), 0
     for part in streams.rounds:
         where = part.group, slice(part.channels.start, part.channels.stop)
