@@ -13,9 +13,9 @@ needs_data = pytest.mark.skipif(
 )
 
 
-def manifest():
-    """The programs and their vectors; none without the data."""
-    return json.loads((DATA / "programs" / "manifest.json").read_text()) if HAVE_DATA else []
+def manifest(name="manifest.json"):
+    """The programs of one set, and their vectors; none without the data."""
+    return json.loads((DATA / "programs" / name).read_text()) if HAVE_DATA else []
 
 
 def program_files():

@@ -1,8 +1,12 @@
 """The programs of Apple's compiler, against their vectors."""
 
+import lzma
+
 import numpy as np
 import pytest
 
+import openane
+from ane_arch.formats.anec import read_anec
 from ane_arch.formats.containers import read_program
 from ane_arch.memory import DeviceMemory
 from ane_golden.machine import Machine
@@ -10,12 +14,22 @@ from tb.data import DATA, manifest, needs_data
 from tb.programs.running import CONFIGS, assert_same
 
 pytestmark = needs_data
-VECTORS = {v["file"]: (entry["file"], v) for entry in manifest() for v in entry["vectors"]}
+PROGRAMS = manifest() + manifest("manifest-second.json")
+VECTORS = {v["file"]: (entry["file"], v) for entry in PROGRAMS for v in entry["vectors"]}
+RESNET50 = "resnet50/resnet50.rand"
+
+
+def unpacked(file):
+    return lzma.decompress((DATA / "programs" / file).read_bytes())
+
+
+def read(file):
+    return read_anec(unpacked(file)) if ".xz" in file else read_program(DATA / "programs" / file)
 
 
 def run(name, execute):
     file, vector = VECTORS[name]
-    program, memory = read_program(DATA / "programs" / file), DeviceMemory()
+    program, memory = read(file), DeviceMemory()
     with np.load(DATA / "programs" / name) as stored:
         arrays = {
             k: np.tile(stored[k], (1, 1, vector["row_repeat"], 1)) for k in stored if "_bar" in k
@@ -27,23 +41,37 @@ def run(name, execute):
     assert np.isclose(got, wanted, rtol=vector["rtol"], atol=vector["atol"]).all()
 
 
-def on_rtl(config, slow_parts):
+def cases(slow_parts, *values):
     return [
-        pytest.param(config, name, marks=[pytest.mark.regress] * any(p in name for p in slow_parts))
+        pytest.param(
+            *values, name, marks=[pytest.mark.regress] * any(p in name for p in slow_parts)
+        )
         for name in VECTORS
+        if "small" not in values or RESNET50 not in name
     ]
 
 
-@pytest.mark.parametrize("name", VECTORS)
+@pytest.mark.parametrize("name", cases([RESNET50]))
 def test_on_golden(name):
     run(name, Machine(CONFIGS["m1"]).run)
 
 
+_LARGE = ["eiln/", "resnet50/", "32x32_64x64", "70x70", "128x128", "n24_s64", "n24_s32"]
+
+
 @pytest.mark.parametrize(
-    ("config", "name"), on_rtl("m1", ["eiln/"]) + on_rtl("small", ["eiln/", "x750x32", "_f4"])
+    ("config", "name"), cases(_LARGE, "m1") + cases([*_LARGE, "x750x32", "_f4"], "small")
 )
 def test_on_rtl_bit_equal_to_golden(drivers, config, name):
     run(name, lambda *job: assert_same(drivers(config), CONFIGS[config], *job, cycle_limit=None))
+
+
+@pytest.mark.regress
+def test_a_profile_of_resnet50_has_a_row_for_each_task_or_chained_pair(tmp_path):
+    (path := tmp_path / "resnet50.anec").write_bytes(unpacked(f"{RESNET50}.anec.xz"))
+    profile = openane.profile(path)
+    assert len(profile.tasks) == 80 - 3
+    assert sum(task.cycles for task in profile.tasks) == profile.total.cycles
 
 
 @pytest.mark.parametrize("config", ["m1", "small"])

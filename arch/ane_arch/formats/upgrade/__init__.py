@@ -4,9 +4,10 @@ That release dealt a short last round differently (`last_round.py`). No containe
 order, but header word 2 is 0 in its tasks, and never in Apple's or in ours since.
 """
 
+import contextlib
 from typing import NamedTuple
 
-from ane_arch import descriptor
+from ane_arch import descriptor, tensors
 from ane_arch.errors import InputError
 from ane_arch.formats.upgrade import last_round, stored, written
 from ane_arch.host import Manager
@@ -56,6 +57,11 @@ def upgrade(program: Program) -> Upgraded:
             task.kernel_writer = max(len(tasks) - 1, 0)
         tasks.append(task)
         starts.append(len(tasks))
+
+    # That release had no ring: what passes its end was laid out for a larger L2.
+    for task in tasks:
+        with contextlib.suppress(ValueError):  # A field of no known value; the task will fault.
+            task.l2_no_wrap = tensors.passes_ring(task)
 
     sizes = {**program.buffer_bytes, **({SCRATCH_BAR: scratch.size} if scratch.size else {})}
     converted = Program.linked(tasks, section.finish(tasks), program.ports, sizes)
