@@ -63,18 +63,22 @@ def recipe(config: Config, *, traced: bool = False, probe: bool = True) -> Recip
     )
 
 
+def export_engine(config: Config, *, traced: bool = False) -> Files:
+    from ane_rtl.engine import Engine
+    from ane_sim.lane_loops import LoopExporter
+
+    exporter = LoopExporter(_TRACED_LANES if traced else 0)
+    design = exporter.convert(Engine(config.structure, probe=True), TOP)
+    return {"engine.sv": design, "lanes.cpp": exporter.code}
+
+
 def build_engine(config: Config, *, traced: bool = False) -> Path:
     """The library for this engine, from the cache or newly built."""
     what = f"the engine ({config.cores} x {config.lanes} lanes{', traced' * traced})"
 
     def export() -> Files:
-        from ane_rtl.engine import Engine
-        from ane_sim.lane_loops import LoopExporter
-
         print(f"Building {what}, once", file=sys.stderr)
-        exporter = LoopExporter(_TRACED_LANES if traced else 0)
-        design = exporter.convert(Engine(config.structure, probe=True), TOP)
-        return {"engine.sv": design, "lanes.cpp": exporter.code}
+        return export_engine(config, traced=traced)
 
     sources = sources_digest(), config.structure
     return cached_build(recipe(config, traced=traced), export, sources, what)

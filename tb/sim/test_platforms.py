@@ -1,6 +1,7 @@
 """Other compilers, and the machines that cannot be tried here."""
 
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -65,9 +66,11 @@ CROSS_COMPILER = """#!/bin/sh
 case " $* " in
   *" -c "*) exec '{zig}/zig' c++ -target aarch64-macos -fno-sanitize=undefined -g0 "$@" ;;
   *) exec clang++ --target=arm64-apple-macos15 -fuse-ld=lld -nostdlib \\
-       -Wl,-undefined,dynamic_lookup -L'{zig}/lib/libc/darwin' -lSystem "$@" ;;
+       -Wl,-undefined,dynamic_lookup -L'{stubs}' -lSystem "$@" ;;
 esac
 """
+OF_LIBCXX = r"__Z(T[ISTV])?N?K?(St|10__cxxabi)|__Z(n[wa]|d[la])|___(cxa|gxx|dynamic)_"
+"""Mangled names: those in `std`, `new` and `delete`, and those of exceptions and casts."""
 
 
 @pytest.mark.regress
@@ -77,21 +80,20 @@ def test_the_engine_links_for_apple_silicon(use_compiler, monkeypatch, tmp_path)
     libc++. So the link may leave symbols open, and each must then be one of libc++'s."""
     zig = Path(pytest.importorskip("ziglang", reason="needs `pip install ziglang`").__file__).parent
     config, cxx = NAMED["m1"], tmp_path / "c++"
-    exported = native.build_engine(config).parent
-    files = {name: (exported / name).read_text() for name in ("engine.sv", "lanes.cpp")}
-    cxx.write_text(CROSS_COMPILER.format(zig=zig))
+    # The list names variants of arm64e that lld does not know.
+    system = (zig / "lib/libc/darwin/libSystem.tbd").read_text()
+    (tmp_path / "libSystem.tbd").write_text(re.sub(r"arm64e\.\w+-", "arm64e-", system))
+    cxx.write_text(CROSS_COMPILER.format(zig=zig, stubs=tmp_path))
     cxx.chmod(0o755)
     use_compiler(str(cxx))
     monkeypatch.setenv("OPENANE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("ZIG_GLOBAL_CACHE_DIR", str(tmp_path / "zig"))
     monkeypatch.setattr(build, "HASTY", "-O0")
-    build.build(tmp_path, native.recipe(config), files)
+    build.build(tmp_path, native.recipe(config), native.export_engine(config))
 
     library = tmp_path / "engine.so"
     assert library.read_bytes()[:8].hex() == "cffaedfe0c000001", "64-bit Mach-O, for arm64"
-    symbols = call(["llvm-nm", "-m", "--demangle", "--extern-only", library]).splitlines()
-    assert any(line.endswith("external _ane_open") for line in symbols)
-    of_libcxx = ("std::", "operator new", "operator delete", "__cxa", "__cxxabi", "__gxx", "__dyn")
-    left_open = [line for line in symbols if "dynamically looked up" in line]
-    names = [line.split("external ")[1].split("(std::")[0] for line in left_open]
-    assert names and [name for name in names if not any(word in name for word in of_libcxx)] == []
+    symbols = call(["llvm-nm", "-m", "--extern-only", library])
+    assert "(__TEXT,__text) external _ane_open" in symbols
+    left_open = re.findall(r"(\S+) \(dynamically looked up\)", symbols)
+    assert left_open and [name for name in left_open if not re.match(OF_LIBCXX, name)] == []
