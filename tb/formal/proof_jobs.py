@@ -10,13 +10,13 @@ from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from ane_arch.host import BARS, FAILURES, QUEUE_BASE, QUEUE_STRIDE, QUEUES, Manager, Queue
+from ane_arch.host import BARS, FAILURES, LINES, QUEUE_BASE, QUEUE_STRIDE, QUEUES, Manager, Queue
 from ane_rtl.control.register_bus import Bus, bits, written
 from ane_rtl.control.task_manager import JobPort, TaskManager
 from ane_rtl.layouts import Launch
 from ane_rtl.lib.logic import wire
 from ane_rtl.streams import fires
-from tb.formal.contracts import BUS_CYCLES, offer_holds, register_bus
+from tb.formal.contracts import BUS_CYCLES, fifo_entries, offer_holds, register_bus
 from tb.formal.proof import Proof
 
 INDUCTION, REACH = BUS_CYCLES, 29
@@ -110,6 +110,8 @@ def follow_queue(p):
     is_its_own = (event.payload.queue == q.number) & (launched == 1 << event.payload.slot)
     p.ensure("its_end_is_reported", event.valid & is_its_own, when=ends.any())
 
+    for line in range(LINES):
+        fifo_entries(p, f"line{line}", getattr(manager.events, f"line{line}"))
     queues = manager.queues
     p.lemma("locked", queues.locked.word_select(q.number, 2) == q.locked)
     p.lemma("armed", (queues.armed.word_select(q.number, 2) == armed) & ~(armed & q.locked).any())
