@@ -108,7 +108,7 @@ PLAN = {
         "l2_abort": "halt && from_l2 && left != 0 && l2__request",
     },
     "datapath.array.core": {"one_half": "w_step.banks.dual && lower_receives && !upper_receives"},
-    "datapath.array.core.decoder.bookmarks": {"other_stream": "found && kmem__other_stream"},
+    "datapath.array.core.decoder.pointers": {"other_stream": "found && kmem__other_stream"},
     "datapath.array.core.kmem": {
         "ring_wraps": "dram__beats__valid && received[16]",
         "seek_held": "seeks__sought && requested != received",

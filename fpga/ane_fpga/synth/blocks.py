@@ -36,7 +36,7 @@ class WholeCore(wiring.Component):
             for part, names in (
                 (core, core.signature.members),
                 (core.decoder, (*steps, "ends_early", "bus_error")),
-                (core.decoder.bookmarks, ("base", "lanes")),
+                (core.decoder.pointers, ("base", "lanes")),
                 (core.kmem, ("dram", "stop", "peek", "peek_address", "busy")),
             )
             for name in names

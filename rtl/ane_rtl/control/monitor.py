@@ -1,4 +1,7 @@
-"""What the host can look at: the counters, and the windows onto L2 and KMem."""
+"""What the host can look at: the counters, and the windows onto L2 and KMem.
+
+Both are `ours`, and change no result. `ane_arch.host` has their addresses and meanings.
+"""
 
 from amaranth import Module, Signal
 from amaranth.lib import data, wiring
@@ -13,21 +16,26 @@ from ane_rtl.memory import l2
 from ane_rtl.ne.convolver import KmemPeek
 
 Counts = data.ArrayLayout(64, len(COUNTERS))
+_STEP_BITS = 16
+Events = wiring.Signature({name: Out(_STEP_BITS) for name in COUNTERS})
+"""What each counter gains in this cycle."""
 
 
 class Counters(wiring.Component):
     """Adds each of `events` to its counter, two cycles later. Read them while the engine is idle:
     the two words of a counter are not read together. `counts` shows them all."""
 
-    def __init__(self) -> None:
-        events = wiring.Signature({name: Out(16) for name in COUNTERS})
-        super().__init__({"bus": In(Bus), "events": In(events), "counts": Out(Counts)})
+    bus: In(Bus)
+    events: In(Events)
+    counts: Out(Counts)
 
     def elaborate(self, platform: object) -> Module:
+        # Events come from all over the chip, so each is registered ahead of its long adder.
         m, bus = Module(), self.bus
         counters = {}
         for name in COUNTERS:
-            step, counters[name] = Signal(16, name=f"{name}_step"), Signal(COUNTER_BITS, name=name)
+            step = Signal(_STEP_BITS, name=f"{name}_step")
+            counters[name] = Signal(COUNTER_BITS, name=name)
             m.d.sync += [
                 step.eq(getattr(self.events, name)),
                 counters[name].eq(counters[name] + step),
@@ -42,7 +50,11 @@ class Counters(wiring.Component):
 
 
 class DebugWindows(wiring.Component):
-    """Read-only, and only while the engine is `idle`; any other access is refused."""
+    """Shows L2, and the KMem of the core that the host has selected, as words on `bus`.
+
+    Read-only, and only while the engine is `idle`; any other access is refused. A word is there
+    three cycles after `bus.select`: one each to ask, to read the RAM, and to register its answer.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -51,6 +63,7 @@ class DebugWindows(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # The windows borrow the engine's own read ports, which is why it must be idle.
         m, bus, config = Module(), self.bus, self._config
         m.d.comb += self.kmem.core.eq(keep(m, bus, Debug.kmem_select))
         m.d.comb += bus.hit.eq(bus.address == Debug.kmem_select.address)

@@ -1,4 +1,10 @@
-"""One multiplier, shared in time by the checks that need one."""
+"""One multiplier, shared in time by the planner's checks that need one.
+
+    outcome = condition(SUM of count * stride)      such as: does this tensor end beyond L2?
+
+`ane_arch.tensors.Layout.end` is such a sum. The checks run while the task before does, so their
+cycles are hidden, and one multiplier is enough.
+"""
 
 from collections.abc import Callable
 
@@ -9,13 +15,22 @@ from ane_rtl.lib.logic import Expr
 
 
 class Products:
-    """Collects tests on sums of products; `build` then works through them, a term a cycle."""
+    """Collects tests on sums of products; `build` then works through them, a term a cycle.
+
+    cycle  does
+    0      selects a term's `count` and `stride`
+    1      multiplies them
+    2      adds the `product` to the `total`, or starts a new one
+    3      after a test's last term, registers its outcome
+    """
 
     def __init__(self) -> None:
         self._tests: list[tuple[list[tuple[Expr, Expr]], Callable[[Expr], Expr], Signal]] = []
 
     def test(self, terms: list[tuple[Expr, Expr]], condition: Callable[[Expr], Expr]) -> Signal:
         """A register that will hold `condition` of the sum of each count times its stride."""
+        if not terms:
+            raise ValueError("a test needs at least one term, and was given none")
         outcome = Signal(name=f"product_test{len(self._tests)}")
         self._tests.append((terms, condition, outcome))
         return outcome
@@ -25,7 +40,7 @@ class Products:
         count = Signal(CHANNEL)
         stride = Signal(32)
         product = Signal(CHANNEL + 32)
-        total = Signal(CHANNEL + 32 + 2)
+        total = Signal(CHANNEL + 32 + 2)  # Wide enough that no descriptor can make it wrap.
         with m.If(clock != 0):
             m.d.sync += [product.eq(count * stride), total.eq(total + product)]
         for terms, condition, outcome in self._tests:

@@ -1,4 +1,8 @@
-"""The registers that descriptors write, derived from the register map."""
+"""The task registers: what descriptors write, derived from the map in `ane_arch.task`.
+
+`ane_arch.descriptor.decode` is their twin. A register keeps its value from task to task, so a
+descriptor may leave it out; all are zeroed between jobs. Both are `ours`.
+"""
 
 from collections import defaultdict
 
@@ -14,24 +18,24 @@ from ane_rtl.lib.logic import Expr
 from ane_rtl.streams import Sink
 
 Fields = wiring.Signature({name: Out(f.width) for name, f in Task.fields.items() if not f.hint})
+"""A signal for each field that can change a result."""
 
 
 class TaskRegisters(wiring.Component):
-    """Holds the descriptor that is being checked, ahead of the running task. A write shows after
-    a cycle. A register keeps its value from task to task; `clear` zeroes all, between jobs
-    (`ours`). The host can read the last word written to each, but cannot write."""
+    """Holds the descriptor that is being checked, ahead of the running task.
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "writes": Sink(RegisterWrite, always_ready=True),
-                "clear": In(1),
-                "task": Out(Fields),
-                "bus": In(Bus),
-            }
-        )
+    It takes a write every cycle, which shows on `task` a cycle later. `clear` zeroes `task`. On
+    `bus`, the host can read the last word written to each register, but cannot write.
+    """
+
+    writes: Sink(RegisterWrite, always_ready=True)
+    clear: In(1)
+    task: Out(Fields)
+    bus: In(Bus)
 
     def elaborate(self, platform: object) -> Module:
+        # Only the bits that the engine uses are flip-flops. Whole words go to a RAM as well, which
+        # is far smaller than a multiplexer for reading the flip-flops back.
         m, write = Module(), self.writes.payload
         by_address = defaultdict(list)
         for name in Fields.members:
@@ -59,6 +63,7 @@ class TaskRegisters(wiring.Component):
 
 
 def _row(m: Module, name: str, address: Expr) -> Expr:
+    """Where the RAM keeps the register at `address`: its blocks lie end to end."""
     row = Signal(data.StructLayout({"exists": 1, "number": range(len(ADDRESSES))}), name=name)
     for first, count in BLOCKS.values():
         with m.If((address >= first) & (address < first + 4 * count)):

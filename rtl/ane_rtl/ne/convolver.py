@@ -1,4 +1,17 @@
-"""The MAC array: schedule, window, cores and drain."""
+"""The MAC array: turns tiles into their sums.
+
+    sum[o][y][x] = bias[o] + SUM over taps (c, j, i) of
+                   w[o][c][j][i] * in[c][y * stride_y + j - pad_top][x * stride_x + i - pad_left]
+
+Cores share the output channels o, lanes share the pixels (y, x), and taps take turns in time.
+`ane_golden.neural.compute` is the golden twin; post.py does the rest of it.
+
+    schedule -+- taps  -> window <-> L2
+              |             v
+              +- steps -> cores  <-  KernelDMA
+              |             v
+              +- units -> drain  ->  o
+"""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -6,12 +19,14 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
-from ane_rtl.layouts import Tile
+from ane_rtl.layouts import RUN_LENGTH, Tile
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, assign, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.memory.fetcher import Fetch, Fetched
 from ane_rtl.ne import mac_lane
+from ane_rtl.ne.accumulator import BANKS
 from ane_rtl.ne.core import Core
 from ane_rtl.ne.drain import Drain, SumRun
 from ane_rtl.ne.schedule import Schedule
@@ -28,18 +43,27 @@ Events = data.StructLayout(
         **dict.fromkeys(("kernel_short", "bus_error"), 1),
     }
 )
+"""What this cycle adds to the counters, and the faults that a decoder met."""
 KmemPeek = wiring.Signature({"enable": Out(1), "core": Out(4), "address": Out(16), "data": In(32)})
+"""The host's view of a word of one core's KMem."""
 
 _STEPS_AHEAD = 16
 """The window runs this far ahead of the cores, which hides the latency of its reads."""
 
 
 class Convolver(wiring.Component):
-    """Takes tiles, and gives their sums. The cores move in lockstep: a step ends when the slowest
-    has finished it. One bank of sums drains while the other fills.
+    """The cores move in lockstep: a step ends when the slowest has finished it. One bank of sums
+    drains while the other fills, so back-pressure on `o` stops the lanes only when both are full.
 
-    `reading` is set while the tile's input is still needed. `stop`, once the task is over, ends
-    the kernel DMA's reading ahead, and `fetching` lasts until its last burst has come.
+    stage    registers  does                                waits for
+    next     n_*        the decoders plan the step
+    decode   d_*        they give its values, one a cycle   every decoder to be done
+    palette  p_*        values become weights
+    weight   w_*        weights meet the window             the window, and a free bank
+
+    `start` begins a task, whose table leaves on `table`. `reading` is set while the tile's input
+    is still needed. `stop`, once the task is over, ends KernelDMA's reading ahead, and `fetching`
+    lasts until its last burst has come.
     """
 
     def __init__(self, config: Config) -> None:
@@ -51,7 +75,7 @@ class Convolver(wiring.Component):
                 "kernel": In(KernelPlan),
                 "format": In(2),
                 "relu": In(1),
-                "run_limit": In(5),
+                "run_limit": In(RUN_LENGTH),
                 "start": In(1),
                 "stop": In(1),
                 "tiles": Sink(Tile),
@@ -69,6 +93,8 @@ class Convolver(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # The schedule runs ahead, and three FIFOs keep its orders in step: the nth window meets
+        # the nth step that uses one, and the nth unit is drained after the nth FINISH.
         m, config = Module(), self._config
         m.submodules.schedule = schedule = Schedule(config)
         m.submodules.steps = steps = Fifo(Step, _STEPS_AHEAD)
@@ -77,9 +103,14 @@ class Convolver(wiring.Component):
         m.submodules.window = window = Window(config)
         m.submodules.drain = drain = Drain(config)
         for source, sink in (
-            *((self.tiles, schedule.tiles), (schedule.steps, steps.i), (schedule.units, units.i)),
-            *((schedule.taps, taps.i), (taps.o, window.taps), (window.fetches, self.fetches)),
-            *((self.fetched, window.fetched), (drain.o, self.o)),
+            (self.tiles, schedule.tiles),
+            (schedule.steps, steps.i),
+            (schedule.units, units.i),
+            (schedule.taps, taps.i),
+            (taps.o, window.taps),
+            (window.fetches, self.fetches),
+            (self.fetched, window.fetched),
+            (drain.o, self.o),
         ):
             m.d.comb += forward(source, sink)
         m.d.comb += [
@@ -91,6 +122,7 @@ class Convolver(wiring.Component):
             drain.run_limit.eq(self.run_limit),
         ]
 
+        # A step stays in D for as many cycles as it has values; each of them moves on to P and W.
         cores = [Core(config, n) for n in range(config.cores)]
         advance = Signal()
         finished = Signal(config.cores)
@@ -135,7 +167,9 @@ class Convolver(wiring.Component):
 
         lacks_window = wire(m, "lacks_window", w_valid & uses_window(w_step.kind) & ~window.o.valid)
         retires = wire(m, "retires", advance & w_valid & w_ends)
-        lacks_bank = self._hand_over(m, w_valid, w_step, retires, units.o, drain)
+        full = self._hand_over(m, w_step, retires, units.o, drain)
+        opens = w_valid & (w_step.kind == Kind.BIAS)
+        lacks_bank = wire(m, "lacks_bank", opens & (full & bank_mask(w_step.banks)).any())
         m.d.comb += [
             advance.eq(~lacks_window & ~lacks_bank),
             window.o.ready.eq(retires & uses_window(w_step.kind)),
@@ -151,18 +185,24 @@ class Convolver(wiring.Component):
         self._count(m, cores, advance & w_valid, w_step)
         m.d.sync += self.events.stall_window.eq(lacks_window & ~lacks_bank)
         m.d.sync += self.events.stall_drain.eq(lacks_bank)
+
+        Assertions(m, platform).always(
+            "lanes_fill_only_a_free_bank",
+            (bank_mask(w_step.banks) & full) == 0,
+            when=advance & w_valid & uses_window(w_step.kind),
+        )
         return m
 
     def _connect(self, m: Module, core: Core, n: int) -> None:
-        """The core's plan, its kernel DMA lane and its debug window."""
+        """The core's plan, its KernelDMA lane and its debug window."""
         decoder, kmem, peek = core.decoder, core.kmem, self.peek
         wiring.connect(m, kmem.dram, wiring.flipped(self.dram[n]))
         m.d.comb += [
             decoder.weights.eq(self.weights),
-            decoder.bookmarks.base.eq(self.kernel.base),
+            decoder.pointers.base.eq(self.kernel.base),
             *(
                 lane.eq(self.kernel.lanes[turn * self._config.cores + n])
-                for turn, lane in enumerate(decoder.bookmarks.lanes)
+                for turn, lane in enumerate(decoder.pointers.lanes)
             ),
             decoder.restart.eq(self.start),
             kmem.stop.eq(self.stop),
@@ -172,12 +212,10 @@ class Convolver(wiring.Component):
         with m.If(peek.core[: exact_log2(self._config.cores)] == n):
             m.d.comb += peek.data.eq(kmem.reads.near)
 
-    def _hand_over(
-        self, m: Module, w_valid: Expr, w_step: Expr, retires: Expr, units: Expr, drain: Drain
-    ) -> Expr:
-        """Banks pass from the lanes to the drain and back. Gives whether the lanes must wait."""
-        full = Signal(2)
-        finished_units = Signal(2)
+    def _hand_over(self, m: Module, w_step: Expr, retires: Expr, units: Expr, drain: Drain) -> Expr:
+        """Banks pass from the lanes to the drain and back. Gives a bit for each that is full."""
+        full = Signal(BANKS)
+        finished_units = Signal(range(BANKS + 1))
         finishes = wire(m, "finishes", retires & (w_step.kind == Kind.FINISH))
         # FINISH comes a cycle after the last product, and a read two cycles after this count.
         settling = Signal(mac_lane.LATENCY - 3)
@@ -193,10 +231,10 @@ class Convolver(wiring.Component):
             drain.units.payload.eq(units.payload),
             units.ready.eq(drain.units.ready),
         ]
-        opens = w_valid & (w_step.kind == Kind.BIAS)
-        return wire(m, "lacks_bank", opens & (full & bank_mask(w_step.banks)).any())
+        return full
 
     def _count(self, m: Module, cores: list[Core], issuing: Expr, w_step: Expr) -> None:
+        """Useful MACs are the weights issued, times the pixels that lie in the tile."""
         values = [core.w_value for core in cores]
         weights = Signal(range(2 * len(cores) + 1))
         pixels = Signal.like(w_step.pixels)

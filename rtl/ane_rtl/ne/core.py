@@ -1,4 +1,13 @@
-"""One core: KMem, the weight decoder, and two halves of MAC lanes."""
+"""A core: KMem, the weight decoder, and a row of MAC lanes that all take the same weight.
+
+    sum[lane][slot] += window[lane] * weight[slot]      one slot a cycle
+
+`ane_golden.mac.dot` is the golden twin of a sum. That lanes are output pixels is `ours`, from the
+order in which Apple's compiler stores the weights.
+
+The weight is the stored FP16 or int8 value, or the palette's entry at the stored index. In a unit
+kernel it is 1.0. A bias is a weight too, on a window of ones.
+"""
 
 from functools import partial
 
@@ -8,7 +17,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import SUMS, Config
-from ane_arch.modes import ONE, Format
+from ane_arch.modes import ONE, PALETTE_BITS, Format
 from ane_rtl.fp import wide
 from ane_rtl.lib.lane_array import LaneArray, pitch
 from ane_rtl.lib.logic import Expr, assign, low_mask, struct, wire
@@ -24,11 +33,15 @@ Readout = data.StructLayout({"address": SumAddress, "upper": 1, "select": 7})
 
 
 class Core(wiring.Component):
-    """A value leaves the decoder in stage D, passes the palette in stage P, and meets the window
-    in stage W. The stages move with `advance`; the owner keeps the step of each.
+    """A value a cycle. The stages move with `advance`, and the owner keeps the step of each.
 
-    `sums` and `scale` answer `read` a cycle later, and then hold. `decoder` and `kmem` are for
-    the owner to connect.
+    cycle  stage    registers  does
+    0      decode              the decoder gives a value as it is stored
+    1      palette  p_*        looks it up, and takes it apart for the multiplier
+    2      weight   w_*        sends it to every lane, with `window`; see mac_lane.py from here
+
+    `window` and `sums` have the lower and the upper half of the lanes. `sums` and `scale` answer
+    `read` a cycle later, and then hold. `decoder` and `kmem` are for the owner to connect.
     """
 
     def __init__(self, config: Config, number: int) -> None:
@@ -50,10 +63,12 @@ class Core(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # The lanes are built as two halves, so that a small tile need not leave half of them idle:
+        # with `dual`, both halves see the same pixels, and the upper takes the next slot's weight.
         m, config, w_step, w_value = Module(), self._config, self.w_step, self.w_value
         m.submodules.decoder, m.submodules.kmem = self.decoder, self.kmem
         wiring.connect(m, self.decoder.kmem, self.kmem.reads)
-        wiring.connect(m, self.decoder.bookmarks.kmem, self.kmem.seeks)
+        wiring.connect(m, self.decoder.pointers.kmem, self.kmem.seeks)
 
         p_value = Signal(Value)
         factors = [Signal(Factor, name=f"w_weight{n}") for n in range(2)]
@@ -89,6 +104,7 @@ class Core(wiring.Component):
                 lanes.select.eq(self.readout.select),
                 self.sums[n].eq(lanes.o),
             ]
+            # A sum's post-scale waits at the same address, and leaves with it.
             m.submodules[f"{name}_scales"] = memory = Memory(shape=16, depth=SUMS, init=[])
             write = memory.write_port()
             read = memory.read_port(domain="comb")
@@ -107,7 +123,7 @@ class Core(wiring.Component):
         """The palette's entry for the value in stage P."""
         if not self._config.palettes:
             return Const(0, 16)
-        m.submodules.palette = palette = Memory(shape=16, depth=256, init=[])
+        m.submodules.palette = palette = Memory(shape=16, depth=1 << max(PALETTE_BITS), init=[])
         write = palette.write_port()
         read = palette.read_port()
         value, weights = self.decoder.value, self.decoder.weights
@@ -121,6 +137,7 @@ class Core(wiring.Component):
         return read.data
 
     def _unpack(self, m: Module, p_value: Expr, entry: Expr) -> list[Expr]:
+        """Both weights of stage P. A `fixed` one is an FP16 value that is not in the stream."""
         step, weights = self.p_step, self.decoder.weights
         is_tap = step.kind == Kind.TAP
         fixed = Signal(16)

@@ -1,59 +1,85 @@
-"""One core's weight decoder: from the bytes in KMem to a weight, or two, a cycle."""
+"""The weight decoder: from the bytes in a core's KMem to a weight, or two, a cycle.
+
+    dense       a value for each slot, of 16, 8, 4, 2 or 1 bits, tap after tap
+    sparse      a count of 3 bytes; then for each 8 slots, a mask byte and a value for each set bit.
+                Each tap is padded to a multiple of 2 slots, or 4 with `small_source`
+
+That is `compiler`, but for the details that docs/numerics.md lists as `ours`.
+`ane_golden.streams.read_streams` is its golden twin. core.py makes numbers of the values.
+
+Worked example: a sparse round of 3 channels, whose two taps are (1, 0, 2) and (0, 0, 3).
+    bytes       07 00 00 45 00 3c 00 40 00 42
+    mask 0x45   has bits 0, 2 and 6 set, and a tap is 4 slots
+    tap 0       0x3C00 to slot 0, then 0x4000 to slot 2: two cycles
+    tap 1       0x4200 to slot 2: one cycle
+"""
 
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_arch import table
-from ane_arch.config import LOGICAL_CORES, Config
+from ane_arch.config import LOGICAL_CORES, SUMS, Config
 from ane_arch.kernel import COUNT_BYTES
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, assign, low_mask, registered, struct, wire
 from ane_rtl.memory import kmem
 from ane_rtl.memory.kmem import POSITION
-from ane_rtl.ne.bookmarks import Bookmarks
+from ane_rtl.ne.read_pointers import ReadPointers
 from ane_rtl.ne.steps import Kind, Step, channels_of
 from ane_rtl.plan import WeightPlan
 
-Value = data.StructLayout({"valid": 1, "two": 1, "slot": 9, "raw": 16, "raw2": 16})
+_SLOT = 9
+"""Bits in a slot's number, or a count of slots. A palette's 256 entries pass as slots too."""
+_SUM_COUNT = range(SUMS + 1)
+_MASK_SLOTS = 8
+_OPENING_BYTES = COUNT_BYTES + 1
+"""Of sparse weights: the count and the first mask."""
+
+Value = data.StructLayout({"valid": 1, "two": 1, "slot": _SLOT, "raw": 16, "raw2": 16})
 """As stored. With `two`, `raw2` is the next slot's; in a paired tap, it is the next tap's."""
 
 _Work = data.StructLayout(
     {
-        "involved": 1,
-        "has_slots": 1,
-        "dual": 1,
+        "involved": 1,  # This core has a part in the step.
+        "has_slots": 1,  # The step gives values.
+        "dual": 1,  # Two of them a cycle.
         "sparse": 1,
-        "ends_round": 1,
-        "bits": 5,
-        "slots": 6,
-        "slot": 9,
-        "left": 9,
+        "ends_round": 1,  # No mask follows the step's last slot.
+        "bits": 5,  # Of a value.
+        "slots": _SUM_COUNT,  # That have a sum. Those beyond only pad a sparse tap.
+        "slot": _SLOT,  # The next to do.
+        "left": _SLOT,
     }
 )
-"""This core's part of a step: `left` slots from `slot`, of `bits` each. Those from `slots` up
-only pad a sparse tap."""
+"""This core's part of a step."""
 _Move = data.StructLayout({"emits": 1, "offset": 3, "slots": 4, "finishes": 1, "bits": 6})
 """What one cycle does: it passes `slots` slots and `bits` bits, and emits the slot at `offset`."""
-_OPENING_BYTES = COUNT_BYTES + 1
-"""Of sparse weights: the count and the first mask."""
 
 
 class Decoder(wiring.Component):
-    """Steps come through a pipeline that moves with `take`: `coming` is two moves away, `next` one,
-    and `step` is the one to work on in cycles with `go`. Each of those gives up to one `value`,
-    and the last shows `done`. `restart` makes it forget the faults of the task before.
+    """Sees each step three times, in a pipeline that its owner moves with `take`:
 
-    A dense step takes a cycle a slot, or half that with two weights a cycle. A sparse one takes a
-    cycle for each stored weight, and one for each part of a mask byte that holds none. It stalls
-    until KMem has the bytes. If they will never come, it pulses `ends_early` or `bus_error`, and
-    that logical core then does nothing for the rest of the task. `bookmarks` is for the owner to
-    give its streams, and to connect to KMem.
+    port    stage   does
+    coming  share   finds this core's channels
+    next    plan    turns the step into slots and bits
+    step    decode  makes a move in each cycle with `go`: up to one `value`, in that same cycle
+
+    The step's last move shows `done`. A dense step takes a cycle a slot, or half that with two
+    weights a cycle. A sparse one takes a cycle for each stored weight, and one for each part of a
+    mask byte that holds none.
+
+    It stalls until KMem has the bytes. If they will never come, it pulses `ends_early` or
+    `bus_error`, and that logical core does nothing until `restart`. The owner gives `pointers`
+    its streams, and connects it to KMem.
     """
 
     def __init__(self, config: Config, core: int) -> None:
+        if not 0 <= core < config.cores:
+            raise ValueError(f"core must be from 0 to {config.cores - 1}, not {core}")
         self._core, self._turns = core, LOGICAL_CORES // config.cores
         self._has_palettes = config.palettes
-        self.bookmarks = Bookmarks(config)
+        self.pointers = ReadPointers(config)
         super().__init__(
             {
                 "weights": In(WeightPlan),
@@ -70,18 +96,19 @@ class Decoder(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
-        # Each cycle works out its move from registers alone, and makes it if KMem has the bytes.
-        # The position counts bits, for the sake of palettes.
+        # A pointer into the stream, which each move takes past the value that it emits. It counts
+        # bits, for the sake of palette indices. To keep the loop short, a move is worked out from
+        # registers alone, and only then `commits`, if KMem has the bytes.
         m, step, port = Module(), self.step, self.kmem
-        m.submodules.bookmarks = bookmarks = self.bookmarks
+        m.submodules.pointers = pointers = self.pointers
         work = Signal(_Work, reset_less=True)
         reach = Signal(6, reset_less=True)
         counted = Signal(POSITION + 3)
         position = wire(m, "position", counted & (-1 if self._has_palettes else -8), len(counted))
-        dead = Signal(self._turns)
+        faulted = Signal(self._turns)
         commits = Signal()
-        is_dead = dead.bit_select(step.turn[: (self._turns - 1).bit_length()], 1)
-        acts = wire(m, "acts", self.go & work.involved & ~is_dead)
+        has_faulted = faulted.bit_select(step.turn[: (self._turns - 1).bit_length()], 1)
+        acts = wire(m, "acts", self.go & work.involved & ~has_faulted)
 
         two = wire(m, "two", work.dual & (work.left > 1))
         dense = struct(
@@ -108,8 +135,8 @@ class Decoder(wiring.Component):
 
         skipped = Mux(dense.finishes, apart, 0).shift_left(3)
         passed = wire(m, "passed", Mux(work.sparse, move.bits, dense.bits + skipped))
-        with m.If(bookmarks.found):
-            m.d.sync += counted.eq(bookmarks.kmem.target.shift_left(3))
+        with m.If(pointers.found):
+            m.d.sync += counted.eq(pointers.kmem.target.shift_left(3))
         with m.Elif(commits):
             m.d.sync += counted.eq(position + passed)
             m.d.sync += assign(work, slot=work.slot + move.slots, left=work.left - move.slots)
@@ -117,19 +144,19 @@ class Decoder(wiring.Component):
         with m.If(self.take):
             m.d.sync += [work.eq(planned), reach.eq(planned_reach)]
 
-        slot = wire(m, "slot", work.slot + move.offset, 9)
+        slot = wire(m, "slot", work.slot + move.offset, _SLOT)
         second = Mux(work.bits == 16, port.near[16:], port.near[8:])
         m.d.comb += [
             *assign(self.value, two=two, slot=slot, raw=port.near >> position[:3]),
             self.value.raw2.eq(Mux(step.paired, port.far, second)),
             self.value.valid.eq(commits & move.emits & (~work.sparse | (slot < work.slots))),
-            self.done.eq(~work.involved | is_dead | bookmarks.found | (commits & move.finishes)),
+            self.done.eq(~work.involved | has_faulted | pointers.found | (commits & move.finishes)),
             port.position.eq(position[3:]),
             port.apart.eq(work.slots),
-            bookmarks.weights.eq(self.weights),
-            bookmarks.step.eq(step),
-            bookmarks.find.eq(acts & is_seek),
-            bookmarks.position.eq(position[3:]),
+            pointers.weights.eq(self.weights),
+            pointers.step.eq(step),
+            pointers.find.eq(acts & is_seek),
+            pointers.position.eq(position[3:]),
         ]
 
         overruns = self._end_round(m, position, commits)
@@ -137,19 +164,25 @@ class Decoder(wiring.Component):
         m.d.comb += self.bus_error.eq(starves & port.unmapped)
         m.d.comb += self.ends_early.eq((starves & ~port.unmapped) | overruns)
         with m.If(self.restart):
-            m.d.sync += dead.eq(0)
+            m.d.sync += faulted.eq(0)
         with m.Elif(self.ends_early | self.bus_error):
-            m.d.sync += is_dead.eq(1)
+            m.d.sync += has_faulted.eq(1)
+
+        Assertions(m, platform).always(
+            "reads_only_what_kmem_holds",
+            Cat(position[:3], apart) + move.bits <= 8 * port.room,
+            when=commits & move.bits.any(),
+        )
         return m
 
     def _plan(self, m: Module) -> tuple[Expr, Expr]:
         """This core's part of the next step, and the bytes that its longest move needs."""
         step, weights = self.next, self.weights
-        channels = Signal(6, reset_less=True)
+        channels = Signal(_SUM_COUNT, reset_less=True)
         coming = channels_of(self.coming.share, self._core, weights.cores_log2)
         with m.If(self.take):
             m.d.sync += channels.eq(coming)
-        slots = wire(m, "next_slots", channels << weights.phases_log2, 6)
+        slots = wire(m, "next_slots", channels << weights.phases_log2, _SUM_COUNT)
         work = struct(m, "next_work", _Work, has_slots=1, slots=slots, left=slots)
         addressed = ~step.one_core | (step.core == self._core)
         m.d.comb += assign(work, involved=channels.any() & addressed, dual=step.banks.dual)
@@ -175,19 +208,24 @@ class Decoder(wiring.Component):
                     slot=Mux(step.one_core, step.member << weights.phases_log2, 0),
                     left=Mux(step.one_core, 1 << weights.phases_log2, slots) + padding[:2],
                 )
-        value_bytes = Mux(work.bits[4], 2, work.bits.any()) << work.dual
+        is_half = work.bits[4]
+        value_bytes = Mux(is_half, 2, work.bits.any()) << work.dual
         reach = value_bytes + work.sparse + Mux(step.paired, slots, 0)
         return work, Mux(step.kind == Kind.COUNT, _OPENING_BYTES, reach)
 
     def _sparse_move(self, m: Module, work: Expr, position: Expr, commits: Expr) -> Expr:
-        """The next mask byte is read along with the last value of the one before."""
-        mask = Signal(8)
-        mask_left = Signal(4)
+        """Skips to the mask's next set bit within the step. With no `more` behind that, it goes
+        on to the end of the mask or of the step, whichever comes first.
+
+        The next mask byte is read along with the last value of the one before, and so is free.
+        """
+        mask = Signal(_MASK_SLOTS)
+        mask_left = Signal(range(_MASK_SLOTS + 1))
         visible = wire(
             m, "visible", mask & Mux(work.left[3:].any(), 0xFF, low_mask(work.left[:3], 8))
         )
         zeros = Signal(3)
-        for n in reversed(range(8)):
+        for n in reversed(range(_MASK_SLOTS)):
             with m.If(visible[n]):
                 m.d.comb += zeros.eq(n)
         more = wire(m, "more", Cat(visible[n] & visible[:n].any() for n in range(1, 8)).any())
@@ -207,7 +245,7 @@ class Decoder(wiring.Component):
         counts = self.step.kind == Kind.COUNT
         with m.If(commits & (counts | (work.sparse & reloads))):
             m.d.sync += mask.eq(self.kmem.near.word_select(Mux(counts, COUNT_BYTES, mask_at), 8))
-            m.d.sync += mask_left.eq(8)
+            m.d.sync += mask_left.eq(_MASK_SLOTS)
         with m.Elif(commits & work.sparse):
             m.d.sync += [mask.eq(mask >> used), mask_left.eq(mask_left - used)]
         fields = {"emits": visible.any(), "offset": zeros, "slots": used, "bits": bits}
@@ -222,10 +260,8 @@ class Decoder(wiring.Component):
         promised = registered(m, "promised", counted_from + count, POSITION)
         finishes = wire(m, "finishes", commits & (self.step.kind == Kind.FINISH))
         m.d.comb += [
-            self.bookmarks.round_ends.eq(finishes),
-            self.bookmarks.next_round.eq(
-                Mux(self.weights.sparse, promised, _whole_bytes(position))
-            ),
+            self.pointers.round_ends.eq(finishes),
+            self.pointers.next_round.eq(Mux(self.weights.sparse, promised, _whole_bytes(position))),
         ]
         return finishes & self.weights.sparse & (position > promised.shift_left(3))
 

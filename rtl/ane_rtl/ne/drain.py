@@ -1,13 +1,26 @@
-"""Reads finished sums out of the cores, a run at a time."""
+"""The drain: reads a finished work unit's sums out of the cores, a run at a time.
+
+    for channel, phase, row, column:            columns go by `run_limit`
+        core, member = whose channel it is      see `Share` in steps.py
+        slot = member * phases + phase
+        lane = row * unit width + column
+        place = (y + row) * phases_y + phase_y, (x + column) * phases_x + phase_x
+
+The places are `compiler`, and `ane_golden.neural.compute` is their twin. The order is `ours`.
+
+Worked example: of 24 channels on 16 cores, channel 15 is member 1 of core 7, and channel 17 is
+member 0 of core 9.
+"""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from ane_arch.config import Config
-from ane_rtl.layouts import Place
+from ane_arch.config import SUMS, Config
+from ane_rtl.layouts import RUN_LENGTH, Place
 from ane_rtl.lib import loops
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.lane_array import pitch
 from ane_rtl.lib.logic import assign, low_mask, struct, wire
 from ane_rtl.lib.pipeline import pipeline
@@ -26,16 +39,24 @@ def SumRun(config: Config) -> data.StructLayout:
 
 
 class Drain(wiring.Component):
-    """Latency 3, a run a cycle; only live lanes are read, and a run stays within a row.
-    Back-pressure stalls every stage. `readout` counts while `draining`; `done` pulses with a
-    unit's last read, which frees `done_banks`."""
+    """A run a cycle, with latency 3. Back-pressure stalls every stage.
+
+    cycle  stage    registers  does
+    0      count               walks the unit, which is taken with its last run
+    1      address  a_*        sends `readout` to all cores, and `read` to one
+    2      read     r_*        picks that core's answer, and shifts the run to element 0
+    3      send     s_*        offers it on `o`
+
+    `readout` counts while `draining`. `done` pulses with a unit's last read, which frees
+    `done_banks`. `sums` has the lower and the upper half of each core.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config = config
         super().__init__(
             {
                 "geometry": In(Geometry),
-                "run_limit": In(5),
+                "run_limit": In(RUN_LENGTH),
                 "units": Sink(Unit),
                 "read": Out(config.cores),
                 "readout": Out(Readout),
@@ -50,6 +71,8 @@ class Drain(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # One port serves all cores, so a unit drains in channel order, and only lanes that lie in
+        # the tile cost a cycle.
         m, config, unit, geometry = Module(), self._config, self.units.payload, self.geometry
         phases_log2 = wire(m, "phases_log2", geometry.x.phased + geometry.y.phased)
         channels = loops.Loop(m, "channel", unit.channels)
@@ -65,7 +88,7 @@ class Drain(wiring.Component):
                 owner.step(ends_turn=channels.last)
                 m.d.comb += self.units.ready.eq(channels.last)
 
-        slot = wire(m, "slot", owner.member << phases_log2 | phases.index, 5)
+        slot = wire(m, "slot", owner.member << phases_log2 | phases.index, range(SUMS))
         lane_bits, run_bits = exact_log2(config.lanes), exact_log2(config.vector_width)
         lane = wire(m, "lane", (rows.index << unit.patch.width_log2) + columns.index, lane_bits)
         readout = struct(
@@ -107,4 +130,6 @@ class Drain(wiring.Component):
             p.stage("s", data=sums >> p.offset.shift_left(exact_log2(pitch(Sum))), scale=scale)
             m.d.comb += assign(run, data=p.data, scale=p.scale, place=p.place)
             m.d.comb += [self.o.valid.eq(p.valid), self.busy.eq(Cat(p.occupied).any())]
+
+        Assertions(m, platform).offer_holds("drained_run_holds", self.o)
         return m

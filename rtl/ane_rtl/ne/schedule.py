@@ -1,4 +1,19 @@
-"""The loop nest of a convolution: round, turn, work unit, tap."""
+"""The schedule: the loop nest of a convolution, as a stream of steps for the cores.
+
+    for round in the group's channels:          as many as the logical cores sum at once
+        for turn in the round's cores:          as many as this engine has
+            for unit in the tile:               a rectangle of outputs, one a lane
+                SEEK, BIAS, SCALE, COUNT        the last two only if the streams hold them
+                for tap in the kernel: TAP
+                SUM_BIAS, FINISH                the first only if it is not zero
+
+Of a round's n channels on N cores, core k takes n // N, and one more if k < n % N (`compiler`).
+`ane_arch.kernel.shares` is the twin of that rule. Turns and work units are `ours`.
+
+Worked example: 56 channels on 16 logical cores, up to 2 a core, in an engine of 4 cores.
+    round 0     32 channels: each 2, extra 0; its turns take 8, 8, 8, 8
+    round 1     24 channels: each 1, extra 8; its turns take 8, 8, 4, 4
+"""
 
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
@@ -8,10 +23,13 @@ from amaranth.utils import exact_log2
 from ane_arch.config import LOGICAL_CORES, Config
 from ane_rtl.layouts import CHANNEL, Tile
 from ane_rtl.lib import loops
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, assign, low_mask, minimum, registered, wire
+from ane_rtl.memory.fetcher import LANE
 from ane_rtl.ne.accumulator import BANK_SUMS
 from ane_rtl.ne.steps import (
     ROUND_CHANNELS,
+    WIDTH_LOG2,
     Banks,
     ChannelOwner,
     Kind,
@@ -26,12 +44,21 @@ from ane_rtl.ne.taps import TapCounter, input_position
 from ane_rtl.plan import Geometry, WeightPlan
 from ane_rtl.streams import Sink, Source
 
+_CORE0_ALONE = Share.const({"each": 0, "extra": 1})
+
 
 class Schedule(wiring.Component):
-    """Turns each tile into steps for the cores, taps for the window and units for the drain.
+    """Turns each tile into `steps` for the cores, `taps` for the window and `units` for the drain.
 
-    A step a cycle, while all three outputs are ready; their `ready` must not wait for `valid`.
-    A tile is taken when its last step is out. `start` begins a task, and loads its table.
+    A step a cycle, and no latency. The three outputs move together, so each offers only while all
+    are ready: join them to FIFOs. A tile is taken after its last step. `start` begins a task, and
+    has core 0 read its table. The states that send no step cost a cycle each:
+
+    round       divides the round's channels by its cores
+    deal        counts the round's channels
+    turn        takes this turn's part of them
+    unit        places the work unit, and picks its accumulator banks
+    next_turn   moves on to the next turn, round or tile
     """
 
     def __init__(self, config: Config) -> None:
@@ -50,44 +77,49 @@ class Schedule(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # One state for each line of the nest. It runs ahead of the cores, through FIFOs, so its
+        # arithmetic is spread over states rather than made fast.
         m, config, weights, tile = Module(), self._config, self.weights, self.tiles.payload
         m.submodules.counter = counter = TapCounter()
         m.d.comb += counter.geometry.eq(self.geometry)
         step, tap = self.steps.payload, self.taps.payload
         go = wire(m, "go", self.steps.ready & self.taps.ready & self.units.ready)
 
+        # Rounds and turns. `channel` is the turn's first; the counts start from there.
+        channel = Signal(CHANNEL)
+        remaining = Signal(CHANNEL)
+        in_round = Signal(ROUND_CHANNELS)
+        in_turn = Signal(ROUND_CHANNELS)
+        round_share = Signal(Share)
+        share = Signal(Share)
+        turn = Signal(range(LOGICAL_CORES))
+        first_round = Signal()
+        palette_loaded = Signal()
+        one_turn = weights.cores_log2 <= exact_log2(config.cores)
+
         # A work unit is as narrow as the tile allows, and as high as the lanes allow.
-        width_log2 = Signal(4)
+        width_log2 = Signal(WIDTH_LOG2)
         dual = Signal()
+        banks = Signal(Banks)
         ys = loops.Loop(m, "y", tile.height, wire(m, "unit_height", config.lanes >> width_log2))
-        xs = loops.Loop(m, "x", tile.width, wire(m, "unit_width", Const(1) << width_log2, 9))
+        xs = loops.Loop(m, "x", tile.width, wire(m, "unit_width", Const(1) << width_log2, LANE))
         patch, rows, columns = Signal(Patch, name="patch"), ys.size(), xs.size()
         y = Signal.like(tile.y)
         x = Signal.like(tile.x)
         pixels = registered(m, "pixels", patch.rows * patch.columns, len(step.pixels))
         first_unit, last_unit = ys.first & xs.first, loops.all_last(ys, xs)
 
-        channel = Signal(CHANNEL)
-        input_base = Signal(CHANNEL)
-        dealt = Signal(Share)
-        in_round = Signal(ROUND_CHANNELS)
-        in_turn = Signal(ROUND_CHANNELS)
-        turn = Signal(range(LOGICAL_CORES))
-        share = Signal(Share)
-        banks = Signal(Banks)
-        first_round = Signal()
-        palette_loaded = Signal()
-        remaining = Signal(CHANNEL)
-        one_turn = weights.cores_log2 <= exact_log2(config.cores)
-
         # With unicast, each tap is repeated for every channel of the turn, on its own input.
         unicast = self.geometry.own_channels
         channels = loops.Loop(m, "turn_channel", Mux(unicast, in_turn, 1))
         owner = ChannelOwner(m, share)
+        input_base = Signal(CHANNEL)
         input_offset = Signal(CHANNEL)
         turn_inputs = Signal(CHANNEL)
+
+        # With int8 x int8, two taps make one step, which is sent with the second.
         second = Signal()
-        earlier_useful = Signal()
+        first_was_useful = Signal()
 
         m.d.comb += [
             *assign(step, turn=turn, share=share, banks=banks, last_unit=last_unit),
@@ -100,8 +132,8 @@ class Schedule(wiring.Component):
             *assign(self.units.payload, patch=patch, channels=in_turn, share=share, banks=banks),
         ]
 
-        def state(name: str, then: str, kind: Expr, when: Expr = 1, **fields: Expr) -> None:
-            """A state that sends one step, or none."""
+        def sends(name: str, then: str, kind: Expr, when: Expr = 1, **fields: Expr) -> None:
+            """A state that sends one step, or none. A bias is a weight on a window of ones."""
             with m.State(name):
                 m.d.comb += assign(step, kind=kind, **fields)
                 with m.If(go):
@@ -115,7 +147,6 @@ class Schedule(wiring.Component):
         round_start = Mux(
             first_round, Mux(new_group, group_start, Seek.SAME_GROUP), Seek.NEXT_ROUND
         )
-        core0 = Share.const({"each": 0, "extra": 1})
 
         with m.FSM() as fsm:
             with m.State("idle"):
@@ -125,44 +156,39 @@ class Schedule(wiring.Component):
                         m.next = "find_table"
                 with m.Elif(self.tiles.valid):
                     wider = Cat(tile.width > 1 << n for n in range(exact_log2(config.lanes)))
-                    m.d.sync += [width_log2.eq(sum(wider)), first_round.eq(1)]
-                    m.d.sync += [
-                        channel.eq(0),
-                        input_base.eq(0),
-                        remaining.eq(self.geometry.channels),
-                    ]
+                    m.d.sync += [width_log2.eq(sum(wider)), first_round.eq(1), channel.eq(0)]
+                    m.d.sync += [input_base.eq(0), remaining.eq(self.geometry.channels)]
                     m.next = "round"
-            state("find_table", "table", Kind.SEEK, seek=Seek.TABLE, share=core0)
-            state("table", "idle", Kind.TABLE, share=core0)
+            sends("find_table", "table", Kind.SEEK, seek=Seek.TABLE, share=_CORE0_ALONE)
+            sends("table", "idle", Kind.TABLE, share=_CORE0_ALONE)
 
             with m.State("round"):
                 each = remaining >> weights.cores_log2
-                with m.If((each >> weights.round_log2).any()):
-                    m.d.sync += assign(dealt, each=Const(1) << weights.round_log2, extra=0)
+                is_full = (each >> weights.round_log2).any()
+                with m.If(is_full):
+                    m.d.sync += assign(round_share, each=Const(1) << weights.round_log2, extra=0)
                 with m.Else():
-                    extra = remaining & low_mask(weights.cores_log2, len(dealt.extra))
-                    m.d.sync += assign(dealt, each=each, extra=extra)
+                    extra = remaining & low_mask(weights.cores_log2, len(share.extra))
+                    m.d.sync += assign(round_share, each=each, extra=extra)
                 if config.dual_weights:
                     plain = ~(weights.sparse | weights.palette | weights.paired | unicast)
                     m.d.sync += dual.eq(plain & (tile.height << width_log2 <= config.lanes // 2))
                 m.next = "deal"
             with m.State("deal"):
-                m.d.sync += [
-                    in_round.eq(dealt.each << weights.cores_log2 | dealt.extra),
-                    turn.eq(0),
-                ]
+                m.d.sync += in_round.eq(round_share.each << weights.cores_log2 | round_share.extra)
+                m.d.sync += turn.eq(0)
                 m.next = "turn"
             with m.State("turn"):
-                extra = minimum(dealt.extra, config.cores)
-                m.d.sync += assign(share, each=dealt.each, extra=extra)
-                m.d.sync += in_turn.eq(Mux(one_turn, in_round, dealt.each * config.cores + extra))
-                m.d.sync += palette_loaded.eq(one_turn)
+                each, extra = round_share.each, minimum(round_share.extra, config.cores)
+                m.d.sync += assign(share, each=each, extra=extra)
+                m.d.sync += in_turn.eq(Mux(one_turn, in_round, each * config.cores + extra))
+                m.d.sync += palette_loaded.eq(one_turn)  # Each logical core has its own.
                 with m.If(weights.palette & ~palette_loaded):
                     m.next = "find_palette"
                 with m.Else():
                     m.next = "unit"
-            state("find_palette", "palette", Kind.SEEK, seek=Seek.PALETTE)
-            state("palette", "unit", Kind.PALETTE)
+            sends("find_palette", "palette", Kind.SEEK, seek=Seek.PALETTE)
+            sends("palette", "unit", Kind.PALETTE)
 
             with m.State("unit"):
                 most = share.each + share.extra.any()
@@ -171,13 +197,13 @@ class Schedule(wiring.Component):
                 m.d.sync += [y.eq(tile.y + ys.index), x.eq(tile.x + xs.index)]
                 m.d.sync += assign(patch, rows=rows, columns=columns, width_log2=width_log2)
                 m.next = "seek"
-            state("seek", "bias", Kind.SEEK, seek=Mux(first_unit, round_start, Seek.SAME_ROUND))
-            state("bias", "scale", Kind.BIAS)
-            state("scale", "count", Kind.SCALE, when=weights.channel_scale)
-            state("count", "taps", Kind.COUNT, when=weights.sparse)
+            sends("seek", "bias", Kind.SEEK, seek=Mux(first_unit, round_start, Seek.SAME_ROUND))
+            sends("bias", "scale", Kind.BIAS)
+            sends("scale", "count", Kind.SCALE, when=weights.channel_scale)
+            sends("count", "taps", Kind.COUNT, when=weights.sparse)
             with m.State("taps"):
                 opens_pair = weights.paired & ~second & ~counter.last
-                earlier = second & earlier_useful
+                earlier = second & first_was_useful
                 useful = Mux(counter.useful | earlier, pixels << (counter.useful & earlier), 0)
                 m.d.comb += [
                     *assign(step, kind=Kind.TAP, one_core=unicast, paired=second),
@@ -187,18 +213,17 @@ class Schedule(wiring.Component):
                 ]
                 with m.If(go):
                     m.d.comb += [self.taps.valid.eq(1), self.steps.valid.eq(~opens_pair)]
-                    m.d.sync += [second.eq(opens_pair), earlier_useful.eq(counter.useful)]
+                    m.d.sync += [second.eq(opens_pair), first_was_useful.eq(counter.useful)]
                     channels.step()
                     owner.step(ends_turn=channels.last)
                     following = input_offset + self.geometry.fan_in
-                    m.d.sync += input_offset.eq(following)
+                    m.d.sync += input_offset.eq(Mux(channels.last, 0, following))
                     with m.If(channels.last):
-                        m.d.sync += input_offset.eq(0)
                         m.d.sync += turn_inputs.eq(Mux(unicast, following, 0))
                         m.d.comb += counter.next.eq(1)
                         with m.If(counter.last):
                             m.next = "sum_bias"
-            state("sum_bias", "finish", Kind.SUM_BIAS, when=weights.sum_bias != 0)
+            sends("sum_bias", "finish", Kind.SUM_BIAS, when=weights.sum_bias != 0)
             with m.State("finish"), m.If(go):
                 m.d.comb += [step.kind.eq(Kind.FINISH), self.steps.valid.eq(1)]
                 m.d.comb += self.units.valid.eq(1)
@@ -213,7 +238,7 @@ class Schedule(wiring.Component):
                     remaining.eq(remaining - in_turn),
                     input_base.eq(input_base + turn_inputs),
                     in_round.eq(in_round - in_turn),
-                    dealt.extra.eq(dealt.extra - share.extra),
+                    round_share.extra.eq(round_share.extra - share.extra),
                     turn.eq(turn + 1),
                 ]
                 with m.If(in_round != in_turn):
@@ -225,4 +250,10 @@ class Schedule(wiring.Component):
                     m.d.comb += self.tiles.ready.eq(1)
                     m.next = "idle"
         m.d.comb += self.busy.eq(~fsm.ongoing("idle"))
+
+        Assertions(m, platform).always(
+            "turn_lies_within_its_round",
+            (in_turn != 0) & (in_turn <= in_round) & (in_round <= remaining),
+            when=fsm.ongoing("unit"),
+        )
         return m

@@ -1,28 +1,42 @@
-"""The words in which the schedule talks to the cores, the window and the drain."""
+"""What the schedule tells the cores (`Step`), the window (`Tap`) and the drain (`Unit`)."""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, enum
+from amaranth.utils import exact_log2
 
 from ane_arch.config import LOGICAL_CORES, SUMS
 from ane_rtl.layouts import CHANNEL, GROUP, POSITION, SIZE
 from ane_rtl.lib.logic import Expr, wire
 from ane_rtl.memory.fetcher import LANE
+from ane_rtl.ne.accumulator import BANK_SUMS
 
 
 class Kind(enum.Enum, shape=4):  # type: ignore[call-arg]
+    """What a step does. Most read the next part of each core's stream (`ane_arch.kernel`)."""
+
     SEEK = 0
+    """Moves to the place in the stream that `Seek` names."""
     TABLE = 1
+    """Passes the table to the LUT interpolator."""
     PALETTE = 2
+    """Loads the core's palette."""
     BIAS = 3
     """Starts each sum, at zero if the task has no biases."""
     SCALE = 4
+    """Keeps each sum's post-scale until it drains."""
     COUNT = 5
+    """Reads the length of a sparse round, and its first mask."""
     TAP = 6
+    """Adds weight * window to each sum."""
     SUM_BIAS = 7
+    """Adds the task's one bias to each sum."""
     FINISH = 8
+    """Hands the sums to the drain."""
 
 
 class Seek(enum.Enum, shape=3):  # type: ignore[call-arg]
+    """A place in a stream. A group is read again for each tile, and a round for each work unit."""
+
     TABLE = 0
     PALETTE = 1
     FIRST_GROUP = 2
@@ -32,37 +46,43 @@ class Seek(enum.Enum, shape=3):  # type: ignore[call-arg]
     SAME_ROUND = 6
 
 
-Share = data.StructLayout({"each": range(SUMS + 1), "extra": range(LOGICAL_CORES)})
-"""One turn's channels: every active core takes `each`, and the first `extra` take one more."""
 ROUND_CHANNELS = range(LOGICAL_CORES * SUMS + 1)
+"""A number of channels in a round."""
+WIDTH_LOG2 = 4
+"""Bits in the log2 of a work unit's width."""
+
+Share = data.StructLayout({"each": range(SUMS + 1), "extra": range(LOGICAL_CORES)})
+"""Channels for the cores: every active core takes `each`, and the first `extra` take one more."""
 
 Banks = data.StructLayout({"bank": 1, "both": 1, "dual": 1})
-"""Where a work unit's sums lie. With `dual`, odd slots lie in the upper half of the lanes."""
+"""Where a work unit's sums lie: in accumulator `bank`, or in `both`. With `dual`, the unit fills
+only the lower half of the lanes, and the upper half does the odd sums of the same pixels."""
 
 Step = data.StructLayout(
     {
         "kind": Kind,
         "seek": Seek,
-        "turn": range(LOGICAL_CORES),
+        "turn": range(LOGICAL_CORES),  # Core n stands for logical core turn * cores + n.
         "share": Share,
         "banks": Banks,
-        "one_core": 1,
+        "one_core": 1,  # Unicast: only `core` acts, for its channel number `member`.
         "core": range(LOGICAL_CORES),
-        "member": 5,
-        "paired": 1,
+        "member": range(SUMS),
+        "paired": 1,  # Two int8 taps at once.
         "last_tap": 1,
-        "last_unit": 1,
-        "pixels": LANE + 1,
+        "last_unit": 1,  # Of the tile, so the round's weights are not needed again.
+        "pixels": LANE + 1,  # Useful MACs for each weight; only the counters use it.
     }
 )
-"""One thing for every core to do. With `one_core`, only `core` acts, for its channel `member`.
-`pixels` is how many useful MACs each weight of the step makes."""
+"""One thing for every core to do. A core does it once for each of its *slots*: the sums that a
+lane keeps, one for each channel and output phase."""
 
-Patch = data.StructLayout({"rows": LANE, "columns": LANE, "width_log2": 4})
-"""The live part of a work unit. Pixel (y, x) is in lane (y << `width_log2`) + x."""
+Patch = data.StructLayout({"rows": LANE, "columns": LANE, "width_log2": WIDTH_LOG2})
+"""The part of a work unit that lies in the tile. Pixel (y, x) is in lane (y << width_log2) + x."""
 
 FillTag = data.StructLayout({"ones": 1, "extra": 1, "first": 1, "last": 1})
-"""`first` and `last` bracket the reads of one window. `extra` marks the second tap of a pair."""
+"""Goes with a read of L2. `first` and `last` bracket the reads of one window; `extra` marks the
+second tap of a pair. With `ones`, the window is 1.0 in every lane."""
 
 Tap = data.StructLayout(
     {
@@ -74,7 +94,7 @@ Tap = data.StructLayout(
         "tag": FillTag,
     }
 )
-"""The input under a work unit for one tap, or with `ones`, 1.0 in every lane."""
+"""The input under a work unit for one tap. (`y`, `x`) is the input of its first pixel."""
 
 Unit = data.StructLayout(
     {
@@ -88,6 +108,7 @@ Unit = data.StructLayout(
         "banks": Banks,
     }
 )
+"""A work unit's outputs: the `patch` at (`y`, `x`), in so many `channels` from `channel` up."""
 
 
 def uses_window(kind: Expr) -> Expr:
@@ -118,8 +139,10 @@ class ChannelOwner:
 
 
 def sum_address(banks: Expr, slot: Expr) -> Expr:
-    return (slot >> banks.dual)[:5] ^ banks.bank.shift_left(4)
+    """A slot's place in the accumulator. Slots from 16 up run on into the other bank."""
+    return (slot >> banks.dual)[: exact_log2(SUMS)] ^ banks.bank.shift_left(exact_log2(BANK_SUMS))
 
 
 def bank_mask(banks: Expr) -> Expr:
+    """A bit for each bank in use."""
     return Mux(banks.both, 0b11, 1 << banks.bank)

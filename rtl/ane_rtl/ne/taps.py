@@ -1,4 +1,14 @@
-"""Counts through the taps of a kernel, in the order in which its weights are stored."""
+"""The tap counter: a kernel's taps, in the order in which its weights are stored.
+
+    for channel, phase_y, phase_x, j, i:        the last is the fastest
+        row = j * stride_y + phase_y
+        column = i * stride_x + phase_x
+
+That is `compiler`, and `ane_arch.kernel.taps` is its twin. A stored kernel is padded to a multiple
+of its stride; a unit kernel is not.
+
+Worked example: a 1x3 kernel with stride 2 is stored as the columns 0, 2, 1, 3, of which 3 pads.
+"""
 
 from amaranth import Module, Mux
 from amaranth.lib import wiring
@@ -7,34 +17,34 @@ from amaranth.lib.wiring import In, Out
 from ane_rtl.layouts import CHANNEL
 from ane_rtl.lib import loops
 from ane_rtl.lib.logic import Expr, registered
-from ane_rtl.plan import Geometry
+from ane_rtl.plan import Axis, Geometry
+
+_OFFSET = Axis["padded"].width
+"""Bits in a row or a column of a kernel."""
 
 
 class TapCounter(wiring.Component):
-    """Shows the current tap; `next` moves on, and from the last tap back to the first.
-    `useful` is clear on a tap that only pads the kernel to its stride."""
+    """Shows the present tap. `next` moves on at the clock edge, and from the last tap back to the
+    first. `useful` is clear on a tap that only pads the kernel."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "geometry": In(Geometry),
-                "next": In(1),
-                "channel": Out(CHANNEL),
-                "row": Out(6),
-                "column": Out(6),
-                "first": Out(1),
-                "last": Out(1),
-                "useful": Out(1),
-            }
-        )
+    geometry: In(Geometry)
+    next: In(1)
+    channel: Out(CHANNEL)
+    row: Out(_OFFSET)
+    column: Out(_OFFSET)
+    first: Out(1)
+    last: Out(1)
+    useful: Out(1)
 
     def elaborate(self, platform: object) -> Module:
+        # Five nested counters. The inner two step by the stride, so nothing is multiplied.
         m, geometry = Module(), self.geometry
 
         def along(name: str, axis: Expr, offset: Expr) -> tuple[loops.Loop, loops.Loop]:
             size = registered(m, f"size_{name}", Mux(geometry.padded_taps, axis.padded, axis.size))
             phase = loops.Loop(m, f"phase_{name}", Mux(axis.strided & (size > 1), 2, 1))
-            within = loops.Loop(m, f"within_{name}", (size - phase.index)[:6], 1 + axis.strided)
+            bound = (size - phase.index)[:_OFFSET]
+            within = loops.Loop(m, f"within_{name}", bound, 1 + axis.strided)
             m.d.comb += offset.eq(phase.index + within.index)
             return phase, within
 
@@ -54,4 +64,5 @@ class TapCounter(wiring.Component):
 
 
 def input_position(axis: Expr, output: Expr, tap: Expr = 0) -> Expr:
+    """The input row or column that a tap of this output reads. It may lie in the padding."""
     return (output << axis.strided) + tap - axis.pad

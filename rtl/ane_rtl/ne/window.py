@@ -1,4 +1,10 @@
-"""The L1 window: the input under a work unit for one tap, which all cores share."""
+"""The window: the input under a work unit for one tap, which all cores share.
+
+    lane (y, x) = in[channel][tap.y + y * stride_y][tap.x + x * stride_x]
+
+`ane_golden.neural` takes the same slices of the padded input. The fetcher (memory/fetcher.py)
+decides what lies outside the input; a lane that it does not cover is zero. The block is `ours`.
+"""
 
 from amaranth import Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -7,6 +13,7 @@ from amaranth.lib.wiring import In, Out
 from ane_arch.config import Config
 from ane_rtl.fp import wide
 from ane_rtl.lib import loops
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.lane_array import Lane, LaneArray, pitch
 from ane_rtl.lib.logic import assign, maximum, struct, wire
 from ane_rtl.memory.fetcher import LANE, Fetch, Fetched, fetch_limit
@@ -18,11 +25,13 @@ from ane_rtl.streams import Sink, Source, fires
 Control = data.StructLayout(
     {"low": LANE, "high": LANE, "tag": FillTag, "format": 2, "relu": 1, "shows_ones": 1}
 )
+"""A read covers the lanes from `low` to `high` - 1. The rest says how to show what a cell holds."""
 _ONE = wide.Operand.const({"significand": 1 << 10, "exponent": wide.HALF_BIAS})
 
 
 class WindowCell(Lane):
-    """Keeps one lane's element, or zero if no read of the window covers that lane."""
+    """Keeps one lane's element, or zero if no read of the window covers that lane. A cycle later,
+    `o` is that element taken apart for the multiplier, after the source's ReLU."""
 
     i: In(16)
     shared: In(Control)
@@ -33,12 +42,8 @@ class WindowCell(Lane):
         element = Signal(16, reset_less=True)
         extra = Signal(8, reset_less=True)
         covered = wire(m, "covered", (self.index >= control.low) & (self.index < control.high))
-        m.d.sync += [
-            element.eq(
-                Mux(covered & ~control.tag.extra, self.i, Mux(control.tag.first, 0, element))
-            ),
-            extra.eq(Mux(covered & control.tag.extra, self.i, Mux(control.tag.first, 0, extra))),
-        ]
+        for kept, is_meant in ((element, ~control.tag.extra), (extra, control.tag.extra)):
+            m.d.sync += kept.eq(Mux(covered & is_meant, self.i, Mux(control.tag.first, 0, kept)))
         operand = wide.unpack(m, "operand", element, control.format)
         rectified = wide.rectified(m, "rectified", operand, control.relu)
         m.d.comb += self.o.operand.eq(Mux(control.shows_ones, _ONE, rectified))
@@ -47,8 +52,14 @@ class WindowCell(Lane):
 
 
 class Window(wiring.Component):
-    """Splits each tap into reads, a row of the unit or less at a time, and puts the answers
-    together. One window is filled while the one before is in use, so a tap takes a cycle a read.
+    """Gives a window on `o` for each of `taps`, in order. Back-pressure holds the reads.
+
+    stage    does
+    split    cuts a tap into `fetches`: a row of the unit, or as much of one as L2 gives at once
+    fill     writes each of `fetched` to the cells that it covers
+    capture  copies the cells to `o`, which is valid two cycles after the window's last answer
+
+    A tap takes a cycle for each of its reads.
     """
 
     def __init__(self, config: Config) -> None:
@@ -66,6 +77,8 @@ class Window(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # A double buffer: the cells fill with one window while `o` holds the one before. Elements
+        # are taken apart between the two, once for all cores.
         m = Module()
         self._split(m)
         m.submodules.cells = cells = LaneArray("window_cell", WindowCell, self._config.lanes)
@@ -86,11 +99,14 @@ class Window(wiring.Component):
             m.d.sync += [complete.eq(answer.tag.last), is_ones.eq(answer.tag.ones)]
         with m.Elif(cells.capture):
             m.d.sync += complete.eq(0)
+
+        Assertions(m, platform).offer_holds("window_holds_until_used", self.o)
         return m
 
     def _split(self, m: Module) -> None:
         tap, geometry = self.taps.payload, self.geometry
         limit = wire(m, "limit", fetch_limit(self._config, self.format, geometry.x.strided))
+        # A window of ones has no patch, and makes one empty read to keep its place in the order.
         rows = loops.Loop(m, "row", maximum(tap.patch.rows, Const(1)))
         columns = loops.Loop(m, "column", tap.patch.columns, limit)
         last = loops.all_last(rows, columns)

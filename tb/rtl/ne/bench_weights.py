@@ -43,7 +43,7 @@ class WithKmem(wiring.Component):
     def __init__(self):
         self.decoder, self.kmem = Decoder(CONFIG, 0), KernelMemory(CONFIG)
         self.inner = {n: self.decoder for n in self.decoder.signature.members if n != "kmem"}
-        self.inner |= dict.fromkeys(("base", "lanes"), self.decoder.bookmarks)
+        self.inner |= dict.fromkeys(("base", "lanes"), self.decoder.pointers)
         self.inner |= dict.fromkeys(("dram", "stop", "busy"), self.kmem)
         super().__init__(
             {name: block.signature.members[name] for name, block in self.inner.items()}
@@ -53,9 +53,9 @@ class WithKmem(wiring.Component):
         m = Module()
         m.submodules.decoder, m.submodules.kmem = self.decoder, self.kmem
         wiring.connect(m, self.decoder.kmem, self.kmem.reads)
-        wiring.connect(m, self.decoder.bookmarks.kmem, self.kmem.seeks)
+        wiring.connect(m, self.decoder.pointers.kmem, self.kmem.seeks)
         wiring.connect(m, self.kmem.dram, wiring.flipped(self.dram))
-        m.d.comb += self.decoder.bookmarks.lanes[0].eq(self.lanes[0])
+        m.d.comb += self.decoder.pointers.lanes[0].eq(self.lanes[0])
         for name in sorted(self.inner.keys() - {"dram", "lanes"}):
             inner, outer = getattr(self.inner[name], name), getattr(self, name)
             is_input = self.signature.members[name].flow == wiring.In
