@@ -8,21 +8,13 @@ from typing import Any
 from numpy.typing import ArrayLike, NDArray
 
 from ane_arch import program as contract
-from ane_arch.config import Config, load_config
+from ane_arch.config import Config
 from ane_arch.errors import InputError
 from ane_arch.formats import anez
 from ane_arch.formats.anec import write_anec
 from ane_arch.formats.recipe import Weight
-from ane_arch.memory import DeviceMemory
-from ane_golden.machine import Machine
-from openane.errors import EngineFault
+from openane.backends.choice import Choice
 from openane.io import files
-
-BACKENDS = ("golden", "rtl", "fpga")
-
-
-def default_config(backend: str) -> str:
-    return "ulx3s" if backend == "fpga" else "m1"
 
 
 @dataclass(frozen=True)
@@ -125,27 +117,7 @@ class Program:
 
         Raises `InputError`, `EngineFault`, `Mismatch` or `ToolError`.
         """
-        if backend not in BACKENDS:
-            raise InputError(f"no back end {backend!r}; choose from {', '.join(BACKENDS)}")
-        if waves is not None and backend != "rtl":
-            raise InputError("waves come from the RTL; choose that back end")
-        if trace_task is not None and waves is None:
-            raise InputError("tracing a task needs a file for the waves")
-        if (port is not None) != (backend == "fpga"):
-            raise InputError("the fpga back end, and no other, takes a serial port")
-        engine, memory = load_config(config or default_config(backend)), DeviceMemory()
-        job = self.compiled.place(memory, self.model.bind(inputs) if self.model else inputs)
-        if backend == "golden":
-            outcome = Machine(engine).run(memory, job)
-        else:
-            from openane.backends.rtl import (  # The golden back end needs no tools.
-                Trace,
-                run_on_rtl,
-            )
-
-            trace = None if waves is None else Trace.of(self.compiled, Path(waves), trace_task)
-            outcome = run_on_rtl(self.compiled, engine, memory, job, compare, trace, port, progress)
-        if outcome.fault:
-            raise EngineFault(outcome.fault)
-        outputs = self.compiled.collect(memory, job)
-        return Result(self.model.name_outputs(outputs) if self.model else outputs, outcome.counters)
+        choice = Choice(backend, config, compare, waves, trace_task, port)
+        bound = self.model.bind(inputs) if self.model else inputs
+        outputs, ended = choice.run(self.compiled, bound, progress)
+        return Result(self.model.name_outputs(outputs) if self.model else outputs, ended.counters)

@@ -13,6 +13,11 @@ from ane_arch.sizes import PAGE, round_up
 Bytes = NDArray[np.uint8]
 
 
+def pages(size: int) -> Bytes:
+    """The fewest whole pages, of zeros, that hold `size` bytes."""
+    return np.zeros(round_up(max(size, 1), PAGE), np.uint8)
+
+
 @dataclass(frozen=True, eq=False)
 class Buffer:
     address: int
@@ -34,13 +39,18 @@ class DeviceMemory:
         self.buffers = list(buffers)
 
     def allocate(self, size: int, *, writable: bool = True, contents: bytes = b"") -> Buffer:
-        address = self.buffers[-1].end + PAGE if self.buffers else 0x1000_0000
-        size = round_up(max(size, 1), PAGE)
-        if address + size >= 1 << 32:
-            raise InputError(f"no room for {size:,} more bytes at 32-bit device addresses")
-        buffer = Buffer(address, np.zeros(size, np.uint8), writable)
+        address = self._next_address(size)
+        buffer = Buffer(address, pages(size), writable)
         buffer.data[: len(contents)] = np.frombuffer(contents, np.uint8)
         self.buffers.append(buffer)
+        return buffer
+
+    def map(self, data: Bytes, *, writable: bool = True) -> Buffer:
+        """Give whole `pages` of the host's an address, unless they have one. Nothing is copied."""
+        buffer = next((buffer for buffer in self.buffers if buffer.data is data), None)
+        if buffer is None:
+            buffer = Buffer(self._next_address(data.size), data, writable)
+            self.buffers.append(buffer)
         return buffer
 
     def find(self, address: int) -> Buffer | None:
@@ -53,6 +63,12 @@ class DeviceMemory:
 
     def copy(self) -> "DeviceMemory":
         return DeviceMemory(Buffer(b.address, b.data.copy(), b.writable) for b in self.buffers)
+
+    def _next_address(self, size: int) -> int:
+        address = self.buffers[-1].end + PAGE if self.buffers else 0x1000_0000
+        if address + round_up(max(size, 1), PAGE) >= 1 << 32:
+            raise InputError(f"no room for {size:,} more bytes at 32-bit device addresses")
+        return address
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Holds a run on the RTL to the golden model."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,42 +10,54 @@ from numpy.typing import NDArray
 from ane_arch import tensors
 from ane_arch.config import Config
 from ane_arch.host import L2_WINDOW
-from ane_arch.memory import Bytes, DeviceMemory, Job, Outcome
+from ane_arch.memory import Bytes, DeviceMemory, Job
 from ane_arch.modes import Route
 from ane_arch.program import Program
 from ane_golden.access import View
 from ane_golden.machine import Machine
 from ane_sim.driver import Driver
 from ane_sim.native import NativeEngine
+from openane.backends.golden import Golden
+from openane.backends.interface import Backend, Ended, Placed, Progress
 from openane.errors import Mismatch
 
 
-def hold_to_golden(
-    program: Program,
-    config: Config,
-    before: DeviceMemory,
-    job: Job,
-    after: DeviceMemory,
-    outcome: Outcome,
-    simulated: bool,
-) -> None:
-    wanted_memory = before.copy()
-    wanted = Machine(config).run(wanted_memory, job)
-    if outcome.fault != wanted.fault:
-        raise Mismatch(
-            f"on the RTL, {outcome.fault or 'no task faulted'}; "
-            f"on golden, {wanted.fault or 'no task faulted'}"
-        )
-    if outcome.fault:
-        return
-    for port in program.outputs:
-        difference = first_difference(port.view(after, job), port.view(wanted_memory, job))
-        if difference:
-            culprit = simulated and _first_wrong_task(program, config, before, job)
-            raise Mismatch(culprit or f"output {port.name!r} differs at {difference}")
-    for name, count in wanted.counters.items():
-        if outcome.counters[name] != count:
-            raise Mismatch(f"the RTL counted {outcome.counters[name]} {name}, and golden {count}")
+class Compared(Backend):
+    """`engine`, with each job repeated on the golden model. Raises `Mismatch` if they differ."""
+
+    slots = 1
+    """A second job could overwrite the first one's outputs before they are looked at."""
+
+    def __init__(self, engine: Backend, config: Config, *, is_simulated: bool) -> None:
+        self._engine, self._config, self._is_simulated = engine, config, is_simulated
+        self._golden = Golden(config)
+
+    def run(
+        self, memory: DeviceMemory, jobs: Sequence[Placed], progress: Progress | None = None
+    ) -> list[Ended]:
+        ((program, job),), before = jobs, memory.copy()
+        (ended,) = self._engine.run(memory, jobs, progress)
+        wanted_memory = before.copy()
+        (wanted,) = self._golden.run(wanted_memory, jobs)
+        if ended.fault != wanted.fault:
+            raise Mismatch(
+                f"on the RTL, {ended.fault or 'no task faulted'}; "
+                f"on golden, {wanted.fault or 'no task faulted'}"
+            )
+        if ended.fault:
+            return [ended]
+        for port in program.outputs:
+            difference = first_difference(port.view(memory, job), port.view(wanted_memory, job))
+            if difference:
+                task = self._is_simulated and _first_wrong_task(program, self._config, before, job)
+                raise Mismatch(task or f"output {port.name!r} differs at {difference}")
+        for name, count in wanted.counters.items():
+            if ended.counters[name] != count:
+                raise Mismatch(f"the RTL counted {ended.counters[name]} {name}, and golden {count}")
+        return [ended]
+
+    def close(self) -> None:
+        self._engine.close()
 
 
 def first_difference(rtl: NDArray[Any], golden: NDArray[Any]) -> str | None:

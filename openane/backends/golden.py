@@ -1,22 +1,24 @@
 """Runs jobs on the golden model."""
 
-from collections import deque
+from collections.abc import Sequence
 
 from ane_arch.config import Config
-from ane_arch.memory import DeviceMemory, Job, Outcome
+from ane_arch.memory import DeviceMemory
 from ane_golden.machine import Machine
+from openane.backends.interface import Backend, Ended, Placed, Progress
 
 
-class Golden:
-    def __init__(self, config: Config, memory: DeviceMemory) -> None:
-        self.machine, self.memory = Machine(config), memory
-        self.outcomes: deque[Outcome] = deque()
+class Golden(Backend):
+    slots = 1
 
-    def push(self, job: Job, slot: int) -> None:
-        self.outcomes.append(self.machine.run(self.memory, job))
+    def __init__(self, config: Config) -> None:
+        self._machine = Machine(config)
 
-    def next_outcome(self) -> Outcome:
-        return self.outcomes.popleft()
+    def run(
+        self, memory: DeviceMemory, jobs: Sequence[Placed], progress: Progress | None = None
+    ) -> list[Ended]:
+        outcomes = (self._machine.run(memory, job) for _, job in jobs)
+        return [Ended(outcome.fault, outcome.counters) for outcome in outcomes]
 
     def close(self) -> None:
-        pass
+        """It holds only memory."""

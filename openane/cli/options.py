@@ -6,6 +6,8 @@ from pathlib import Path
 from ane_arch.config import NAMED, Config, load_config
 from ane_arch.errors import InputError
 
+AGREEMENT = "The RTL and the golden model agree on every bit."
+
 
 def add_engine(parser: argparse.ArgumentParser, *, board: bool = False) -> None:
     backends = ("golden", "rtl", *("fpga",) * board)
@@ -13,6 +15,17 @@ def add_engine(parser: argparse.ArgumentParser, *, board: bool = False) -> None:
     if board:
         parser.add_argument("--port", metavar="DEVICE", help="the board's serial port")
     add_config(parser, "m1, or on a board ulx3s" if board else "m1")
+
+
+def add_scrutiny(parser: argparse.ArgumentParser, *, compare: bool) -> None:
+    parser.add_argument(
+        "--compare",
+        action=argparse.BooleanOptionalAction,
+        default=compare,
+        help=f"hold the RTL to the golden model ({'on' if compare else 'off'} by default)",
+    )
+    parser.add_argument("--waves", type=Path, metavar="OUT.fst", help="run the RTL, and trace it")
+    parser.add_argument("--trace-task", type=int, metavar="N", help="limit --waves to this task")
 
 
 def add_config(parser: argparse.ArgumentParser, default: str, *, several: bool = False) -> None:

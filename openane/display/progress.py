@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
+from pathlib import Path
 from time import monotonic
 from typing import Self
 
@@ -96,9 +97,10 @@ class Display:
 
 @contextmanager
 def following(
-    program: Program, config: Config, *, quiet: bool = False
+    program: Program, config: Config, waves: str | Path | None = None, *, quiet: bool = False
 ) -> Iterator[Callable[[int, int], None]]:
-    """The `progress` of one run. It says nothing until the run begins."""
+    """The `progress` of one run. It says nothing until the run begins and, however that ends, says
+    how to open its `waves`."""
     tasks = program.compiled.task_count
     layers = program.model.layer_of_each_task() if program.model else []
     forecast: Forecast | None = None
@@ -116,5 +118,11 @@ def following(
             place += f", in {shortened(layers[ended].name)}" if layers else ""
             display.advance(place, cycles, forecast.total)
 
-    with Display(quiet=quiet) as display:
-        yield tell
+    try:
+        with Display(quiet=quiet) as display:
+            yield tell
+    finally:
+        if waves and forecast and forecast.cycles:
+            from ane_sim.waves import viewer_command
+
+            display.say(f"Open the trace with: {viewer_command(Path(waves))}")

@@ -11,6 +11,7 @@ from ane_arch.errors import InputError
 from ane_arch.host import COUNTER_BITS
 from ane_arch.sizes import ceil_div
 from ane_compiler import cost
+from openane.backends.choice import Choice
 from openane.display.progress import following
 from openane.profiling.report import Profile
 from openane.profiling.sampling import sample
@@ -31,22 +32,27 @@ def profile(
     *,
     config: Config | str | Path = "m1",
     interval: int | None = None,
+    compare: bool = False,
+    waves: str | Path | None = None,
+    trace_task: int | None = None,
     progress: bool = False,
 ) -> Profile:
     """Run a program, or a model compiled for `config`, on the RTL, and count where the cycles go.
 
     Inputs are zeros by default: they change only saturations and the time to end a reduction. The
     timeline has a sample every `interval` cycles. `progress` is shown on standard error.
+    `compare`, `waves` and `trace_task` are as in `Program.run`, and change no figure.
 
-    Raises `InputError`, `EngineFault` or `ToolError`.
+    Raises `InputError`, `EngineFault`, `Mismatch` or `ToolError`.
     """
     engine = load_config(config)
     program = program_for(workload, engine)
     if inputs is not None and program.model:
         inputs = program.model.bind(inputs)
     interval = _interval(interval, sum(cost.task_cycles(program.compiled, engine)))
-    with following(program, engine, quiet=not progress) as tell:
-        samples = sample(program.compiled, engine, inputs, interval, tell)
+    choice = Choice("rtl", engine, compare, waves, trace_task, interval=interval)
+    with following(program, engine, waves, quiet=not progress) as tell:
+        samples = sample(program.compiled, choice, inputs, tell)
     return Profile(engine, samples, program.model.layers if program.model else ())
 
 

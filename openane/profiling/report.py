@@ -9,7 +9,8 @@ from typing import Any
 
 from ane_arch.config import Config
 from ane_arch.formats.anez import Layer
-from openane.profiling.spans import Counters, Span
+from openane.backends.interface import Counters
+from openane.profiling.spans import Span
 
 
 @dataclass(frozen=True)

@@ -1,44 +1,24 @@
 """Runs a program on the RTL, and reads its counters on the way."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ane_arch.config import Config
-from ane_arch.host import Manager
-from ane_arch.memory import DeviceMemory
 from ane_arch.program import Program
-from ane_sim.driver import Driver
-from ane_sim.native import NativeEngine
-from openane.errors import EngineFault
-from openane.profiling.spans import Counters
+from openane.backends.choice import Choice
+from openane.backends.interface import Counters, Progress
 
 
 def sample(
     program: Program,
-    config: Config,
+    choice: Choice,
     inputs: Mapping[str, ArrayLike] | None = None,
-    interval: int | None = None,
-    progress: Callable[[int, int], None] = lambda ended, cycles: None,
+    progress: Progress | None = None,
 ) -> list[Counters]:
-    """The counters so far: at the end of each task or chained pair, and after each `interval`
-    cycles between. The last are the job's totals. Inputs are zeros by default."""
+    """The counters so far: at the end of each task or chained pair, and after each of the choice's
+    intervals between. The last are the job's totals. Inputs are zeros by default."""
     if inputs is None:
         inputs = {port.name: np.zeros(port.shape, port.format.dtype) for port in program.inputs}
-    memory = DeviceMemory()
-    job = program.place(memory, inputs)
-    progress(0, 0)
-    with NativeEngine(config) as engine:
-        driver = Driver(engine)
-        engine.record(interval)
-        outcome = driver.run(
-            memory,
-            job,
-            progress=lambda cycles: progress(driver.field(Manager.running_task), cycles),
-        )
-        if outcome.fault:
-            raise EngineFault(outcome.fault)
-        # The few cycles in which the job closes count with its last task.
-        during = [s for s in engine.samples()[1:] if s["tasks"] < program.task_count]
-        return [*during, outcome.counters]
+    _, ended = choice.run(program, inputs, progress)
+    return list(ended.samples)

@@ -9,8 +9,7 @@ from typing import Any
 
 from ane_arch.config import Config
 from ane_arch.host import COUNTERS
-
-Counters = dict[str, int]
+from openane.backends.interface import Counters
 
 OPS_PER_MAC = 2
 DMAS = tuple(name.removesuffix("_bytes") for name in COUNTERS if name.endswith("_bytes"))

@@ -13,6 +13,7 @@ from ane_arch.config import Config
 from ane_arch.errors import ToolError
 from ane_arch.formats.anec import read_anec
 from ane_sim.native import sources_digest
+from openane.backends.choice import Choice
 from openane.errors import describe
 from openane.profiling.sampling import sample
 
@@ -38,7 +39,7 @@ def main() -> None:
                 "the worker's engine has other sources than the one the sweep began with"
             )
         program = read_anec(sys.stdin.buffer.read())
-        send(samples=sample(program, Config(**settings), progress=tell))
+        send(samples=sample(program, Choice("rtl", Config(**settings)), progress=tell))
     except BrokenPipeError:
         sys.stderr.close()  # The parent has gone, and there is no one to complain to.
     except Exception as error:

@@ -14,6 +14,7 @@ from ane_arch.formats.anez import Layer
 from ane_arch.host import COUNTERS
 from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution
+from ane_golden import neural
 from openane.profiling import roofline
 from tb.compiler.nets import Net
 from tb.openane.workloads import AWKWARD, SMALL, chained, faulting, save, three_layers
@@ -173,6 +174,8 @@ def test_shapes_come_from_the_inputs_or_the_options(folder, command):
         ("net.onnx --timeline net.onnx", "would overwrite net.onnx"),
         ("net.onnx --timeline r.svg --plot r.svg", "two outputs cannot both be written"),
         ("net.onnx --timeline no/t.json", "there is no folder"),
+        ("net.onnx --waves net.onnx", "would overwrite net.onnx"),
+        ("net.onnx --waves t.fst --trace-task 3", "there is no task 3"),
         ("net.onnx --interval 0", "the interval must be at least 1, not 0"),
         ("net.onnx --shape y=1x2", "no input is named 'y'"),
         ("net.onnx --shape 1x4x8x8 --input x.npy", "give one or the other"),
@@ -182,6 +185,16 @@ def test_shapes_come_from_the_inputs_or_the_options(folder, command):
 def test_bad_input_gets_one_line_before_the_run(folder, command, arguments, cause):
     status, out, err = command("profile", *arguments.split(), "--config", "small")
     assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
+
+
+def test_a_mismatch_exits_1_if_the_run_is_compared(folder, command, monkeypatch):
+    (folder / "relu.anec").write_bytes(write_anec(relu_program()))
+    np.save("x.npy", np.full((1, 2, 3, 5), -2))
+    monkeypatch.setattr(neural.wide, "relu", np.abs)
+    arguments = ("profile", "relu.anec", "--input", "x.npy", "--config", "small")
+    status, out, err = command(*arguments, "--compare")
+    assert (status, out) == (1, "") and "task 0 is the first to differ" in err
+    assert command(*arguments)[0] == 0
 
 
 def test_a_fault_exits_3(folder, command):

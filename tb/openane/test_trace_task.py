@@ -4,7 +4,7 @@ from pywellen import Waveform
 
 import openane
 from ane_arch.formats.anec import write_anec
-from tb.openane.workloads import SMALL, chained
+from tb.openane.workloads import SMALL, chained, three_layers
 from tb.programs.examples import normal
 
 RUN = ("run", "four.anec", "--input", "x.npy", "--config", "small")
@@ -36,6 +36,34 @@ def test_the_trace_holds_the_task_or_its_chained_pair(command, task, span):
     cycles, ended = busy_cycles("one.fst")
     assert min(ended) == wanted.tasks.start and max(ended) <= wanted.tasks.stop
     assert cycles == pytest.approx(wanted.cycles, abs=4)
+
+
+def test_a_profile_traces_and_compares_and_its_figures_stay(command):
+    plain = openane.profile(chained(), config=SMALL)
+    options = "--config small --compare --waves one.fst --trace-task 2"
+    status, out, err = command("profile", "four.anec", *options.split())
+    assert status == 0 and "agree on every bit" in out and "gtkwave one.fst" in err
+    assert f"{plain.total.cycles:,} cycles" in out
+    assert busy_cycles("one.fst")[0] == pytest.approx(plain.tasks[1].cycles, abs=4)
+
+
+@pytest.mark.parametrize("task", [None, 1, 4, 7])
+def test_a_device_traces_all_its_jobs_or_one_task_of_them(task):
+    program = openane.compile(three_layers(), config=SMALL)
+    with openane.Device("rtl", SMALL, waves="all.fst", trace_task=task) as device:
+        jobs = [device.submit(program, {"x": normal(1, 4, 8, 8)}) for _ in range(3)]
+    cycles, _ = busy_cycles("all.fst")
+    if task is None:
+        assert cycles == sum(job.result().cycles for job in jobs)
+    else:
+        assert cycles == pytest.approx(
+            openane.profile(program, config=SMALL).tasks[1].cycles, abs=4
+        )
+
+
+def test_a_device_says_that_the_task_to_trace_never_came():
+    with pytest.raises(openane.InputError, match="no task 0 was traced: 0 were run"):
+        openane.Device("rtl", SMALL, waves="all.fst", trace_task=0).close()
 
 
 @pytest.mark.parametrize(

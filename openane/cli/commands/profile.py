@@ -20,6 +20,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--interval", type=int, metavar="CYCLES", help="between the samples of the timeline"
     )
+    common.add_scrutiny(parser, compare=False)
     common.add_json(parser)
 
 
@@ -29,17 +30,27 @@ def execute(options: argparse.Namespace) -> int:
     from openane.profiling.measure import profile
 
     config = common.config_of(options)
-    files.check_outputs([options.plot, options.timeline], program_options.files_read(options))
+    outputs = [options.plot, options.timeline, options.waves]
+    files.check_outputs(outputs, program_options.files_read(options))
     if options.plot:
         check_format(options.plot)
     program, inputs = program_options.read(options, config, needs_inputs=False)
     found = profile(
-        program, inputs or None, config=config, interval=options.interval, progress=True
+        program,
+        inputs or None,
+        config=config,
+        interval=options.interval,
+        compare=options.compare,
+        waves=options.waves,
+        trace_task=options.trace_task,
+        progress=True,
     )
     if options.json:
         print(json.dumps(found.as_dict()))
     else:
         found.show()
+        if options.compare:
+            print(common.AGREEMENT)
     if options.timeline:
         found.write_timeline(options.timeline)
     if options.plot:
