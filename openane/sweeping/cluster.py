@@ -1,19 +1,18 @@
-"""Simulating points on a Dask cluster. Workers need OpenANE, and none of the client's files."""
+"""Simulating points on a Dask cluster. Only workers need OpenANE; none needs the client's files."""
 
 import threading
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic, sleep
 from typing import Any
 
-from ane_arch.config import Config
 from ane_arch.errors import ToolError
+from openane.backends.interface import Counters, Progress
 from openane.errors import PointFailed
 from openane.extras import needs
-from openane.profiling.spans import Counters
-from openane.sweeping.local import Order, Processes, Tell
+from openane.sweeping.local import Order
 
 with needs("cluster"):
     import distributed
@@ -30,27 +29,32 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise ToolError(f"cannot reach a Dask scheduler at {address}: {error}") from None
         self._lock, self._is_closed = threading.Lock(), False
-        self._threads, self._staffed_at = 0, monotonic()
+        self._threads, self._has_begun = 0, False
+        self._staffed_at: float | None = None
+        """When it was last seen with a worker, or else first given a point."""
         self._topic = f"openane-{uuid.uuid4().hex}"
-        self._listeners: dict[str, Tell] = {}
+        self._listeners: dict[str, Progress] = {}
         self._client.subscribe_topic(self._topic, self._hear)
         # A program holds its weights. Scattered, it would be lost with the worker that had it.
         warnings.filterwarnings("ignore", "Sending large graph", module="distributed")
 
     @property
     def slots(self) -> int:
-        while True:
-            with self._connection():
-                if self._threads:
-                    return self._threads
-            sleep(_POLL_SECONDS)
+        """More than it can run, since an adaptive cluster grows only while tasks wait.
 
-    def simulate(self, order: Order, tell: Tell) -> list[Counters]:
+        Raises `ToolError` if no worker ever comes.
+        """
+        if not self._has_begun:
+            self._check_patience()
+        return max(2 * self._threads, 1)
+
+    def simulate(self, order: Order, tell: Progress) -> list[Counters]:
         """Blocks. Any number of threads may call it."""
         key = f"openane-{uuid.uuid4().hex}"
         self._listeners[key] = tell
         with self._connection() as client:
-            future = client.submit(_on_worker, *order, self._topic, key=key)
+            plain = order.engine, vars(order.config), order.program, self._topic
+            future = client.submit(_task(), *plain, key=key)
         while True:
             with self._connection():
                 if future.done():
@@ -73,32 +77,38 @@ class Cluster:
                 yield self._client
             except distributed.KilledWorker:
                 raise PointFailed("each Dask worker that took this point died") from None
+            except ImportError as error:
+                raise PointFailed(f"the Dask worker lacks this OpenANE: {error}") from None
             except OSError:
                 raise ToolError("the connection to the Dask scheduler was lost") from None
 
     def _count_threads(self) -> None:
         if self._client.status != "running":
             raise ConnectionError
+        if self._staffed_at is None:
+            self._staffed_at = monotonic()
         if not self._threads or monotonic() - self._staffed_at > _CENSUS_SECONDS:
             self._threads = sum(self._client.nthreads().values())
             if self._threads:
-                self._staffed_at = monotonic()
-            elif monotonic() - self._staffed_at > _PATIENCE:
-                raise ToolError(f"the cluster has had no worker for {_PATIENCE:.0f} s")
+                self._staffed_at, self._has_begun = monotonic(), True
+            self._check_patience()
+
+    def _check_patience(self) -> None:
+        if not self._threads and self._staffed_at and monotonic() - self._staffed_at > _PATIENCE:
+            raise ToolError(f"the cluster has had no worker for {_PATIENCE:.0f} s")
 
     def _hear(self, event: tuple[float, tuple[str, int, int]]) -> None:
         _, (key, ended, cycles) = event
         self._listeners[key](ended, cycles)
 
 
-def _on_worker(engine: str, config: Config, program: bytes, topic: str) -> list[Counters]:
-    worker: Any = distributed.get_worker()
-    key = worker.get_current_task()
+def _task() -> Callable[..., list[Counters]]:
+    """The scheduler unpickles each task, and may lack OpenANE. So the task takes only plain data,
+    and is a local function, which is pickled whole and not by its module's name."""
 
-    def tell(ended: int, cycles: int) -> None:
-        # Dask cannot stop a running task.
-        if worker.state.tasks[key].state == "cancelled":
-            raise PointFailed("the sweep was stopped")
-        worker.log_event(topic, (key, ended, cycles))
+    def on_worker(*arguments: Any) -> Any:
+        from openane.sweeping.worker import simulate
 
-    return Processes().simulate(Order(engine, config, program), tell)
+        return simulate(*arguments)
+
+    return on_worker

@@ -7,15 +7,11 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ane_arch.config import Config
+from openane.backends.interface import Counters, Progress
 from openane.errors import PointFailed
-from openane.profiling.spans import Counters
-
-Tell = Callable[[int, int], None]
-"""Takes the tasks ended and the cycles run."""
 
 
 class Order(NamedTuple):
@@ -39,7 +35,7 @@ class Processes:
         has_affinity = hasattr(os, "sched_getaffinity")
         return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
 
-    def simulate(self, order: Order, tell: Tell) -> list[Counters]:
+    def simulate(self, order: Order, tell: Progress) -> list[Counters]:
         """Blocks. Any number of threads may call it. Raises `PointFailed`."""
         child = self._start()
         assert child.stdin and child.stdout

@@ -1,11 +1,11 @@
 """Running a sweep: every point is compiled here, and the new ones are then simulated."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Protocol
 
 from ane_arch.config import Config
@@ -13,17 +13,17 @@ from ane_arch.errors import InputError
 from ane_arch.formats.anec import write_anec
 from ane_arch.formats.anez import Layer
 from ane_compiler import cost
+from openane.backends.interface import Counters, Progress
 from openane.display.progress import Display, Forecast
 from openane.display.text import printable
 from openane.display.units import counted, roughly
 from openane.errors import describe
-from openane.io import files
 from openane.profiling.report import Profile
-from openane.profiling.spans import Counters
-from openane.sweeping.local import Order, Processes, Tell
+from openane.sweeping.local import Order, Processes
 from openane.sweeping.points import Point
 from openane.sweeping.results import Sweep
 from openane.sweeping.rows import Row
+from openane.sweeping.spool import Spool
 from openane.sweeping.store import Identity, Store, default_folder
 
 _REFRESH_SECONDS = 0.25
@@ -32,9 +32,9 @@ _REFRESH_SECONDS = 0.25
 class Workers(Protocol):
     @property
     def slots(self) -> int:
-        """Points that can run at a time."""
+        """Points to hand out at a time. It may change as they run."""
 
-    def simulate(self, order: Order, tell: Tell) -> list[Counters]: ...
+    def simulate(self, order: Order, tell: Progress) -> list[Counters]: ...
 
     def close(self) -> None: ...
 
@@ -63,14 +63,14 @@ def sweep(
         raise InputError(f"jobs must be at least 1, not {jobs}")
     kept = Store(default_folder() if store is None else Path(store))
     with (
-        TemporaryDirectory(prefix="openane-") as spool,
+        closing(Spool()) as spool,
         closing(_workers(scheduler)) as workers,
         Display(quiet=not progress) as display,
     ):
-        run = _Run(points, kept, Path(spool), display)
+        run = _Run(points, kept, spool, display)
         run.compile()
         if run.simulations:
-            run.simulate(workers, jobs or workers.slots)
+            run.simulate(workers, jobs)
     return Sweep([run.rows[number] for number in range(len(points))])
 
 
@@ -92,9 +92,7 @@ class _Simulation:
 
 
 class _Run:
-    """Programs wait in the folder `spool`: together they may not fit in memory."""
-
-    def __init__(self, points: list[Point], store: Store, spool: Path, display: Display) -> None:
+    def __init__(self, points: list[Point], store: Store, spool: Spool, display: Display) -> None:
         self._points, self._store, self._spool, self._display = points, store, spool, display
         self.rows: dict[int, Row] = {}
         self.simulations: dict[str, _Simulation] = {}
@@ -111,7 +109,7 @@ class _Run:
         if stored := sum(row.reused for row in self.rows.values()):
             self._display.say(f"Found {counted(stored, 'result')} in {self._store.folder}")
 
-    def simulate(self, workers: Workers, jobs: int) -> None:
+    def simulate(self, workers: Workers, jobs: int | None) -> None:
         # The longest go first, so that none is left to run alone at the end.
         queue = sorted(self.simulations.values(), key=lambda x: -x.forecast.total)
         forecasts = [simulation.forecast for simulation in queue]
@@ -119,14 +117,18 @@ class _Run:
         self._display.say(f"Estimate: about {cycles} cycles in {counted(len(queue), 'run')}")
 
         def start(simulation: _Simulation) -> list[Counters]:
-            program = (self._spool / simulation.identity.program).read_bytes()
+            program = self._spool.get(simulation.identity.program)
             order = Order(simulation.identity.engine, simulation.config, program)
             return workers.simulate(order, simulation.forecast.update)
 
-        pool = ThreadPoolExecutor(jobs)
+        pool, waiting = ThreadPoolExecutor(len(queue)), deque(queue)
+        running: dict[Future[list[Counters]], _Simulation] = {}
         try:
-            running = {pool.submit(start, simulation): simulation for simulation in queue}
-            while running:
+            slots = jobs or workers.slots
+            while waiting or running:
+                while waiting and len(running) < slots:
+                    simulation = waiting.popleft()
+                    running[pool.submit(start, simulation)] = simulation
                 self._display.advance(
                     f"{len(self.rows)} of {counted(len(self._points), 'point')} done",
                     sum(forecast.cycles for forecast in forecasts),
@@ -134,6 +136,7 @@ class _Run:
                 )
                 for future in wait(running, _REFRESH_SECONDS, FIRST_COMPLETED).done:
                     self._finish(running.pop(future), future.exception() or future.result())
+                slots = jobs or workers.slots
         except KeyboardInterrupt:
             self._display.say("The points that are done are kept; the same sweep goes on from here")
             raise
@@ -147,9 +150,8 @@ class _Run:
         if samples := self._store.find(identity):
             self.rows[number] = Row(point, Profile(config, samples, layers), reused=True)
             return
-        if not (spooled := self._spool / identity.program).exists():
-            with files.replacing(spooled) as file:
-                file.write(write_anec(program.compiled))
+        if identity.program not in self._spool:
+            self._spool.put(identity.program, write_anec(program.compiled))
         forecast = Forecast(cost.task_cycles(program.compiled, config))
         fresh = _Simulation(identity, config, forecast)
         self.simulations.setdefault(identity.key, fresh).layers[number] = layers
@@ -160,7 +162,10 @@ class _Run:
             for number in simulation.layers:
                 self._fail(number, outcome)
             return
-        self._store.keep(simulation.identity, outcome)
+        try:
+            self._store.keep(simulation.identity, outcome)
+        except InputError as error:
+            self._display.say(printable(f"A result is not stored: {error}"))
         simulation.forecast.end(cycles := outcome[-1]["cycles"])
         for number, layers in simulation.layers.items():
             point = self._points[number]

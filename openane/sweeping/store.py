@@ -1,4 +1,4 @@
-"""Results on disk, a JSON file each, under the name of everything that they depend on."""
+"""A cache of results: a JSON file each, named by everything that it depends on."""
 
 import hashlib
 import json
@@ -11,11 +11,8 @@ from ane_arch.errors import InputError
 from ane_arch.program import Program
 from ane_sim import cache
 from ane_sim.native import sources_digest
+from openane.backends.interface import Counters
 from openane.io import files
-from openane.profiling.spans import Counters
-
-VERSION = 1
-"""Every version up to this one stays readable."""
 
 
 def default_folder() -> Path:
@@ -58,19 +55,11 @@ class Store:
 
     def find(self, identity: Identity) -> list[Counters] | None:
         """None if the result is absent or damaged."""
-        path = self._path(identity)
         try:
-            stored = json.loads(path.read_bytes())
-            version = stored["version"]
-            if version > VERSION:
-                raise InputError(
-                    f"{path} has format version {version}, and this OpenANE reads up to {VERSION}"
-                )
+            stored = json.loads(self._path(identity).read_bytes())
             samples = [dict(zip(stored["counters"], x, strict=True)) for x in stored["samples"]]
             return samples if stored == _contents(identity, samples) else None
-        except InputError:
-            raise
-        except (OSError, ValueError, LookupError, TypeError):
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
             return None
 
     def keep(self, identity: Identity, samples: list[Counters]) -> None:
@@ -83,7 +72,7 @@ class Store:
 
 def _contents(identity: Identity, samples: list[Counters]) -> dict[str, Any]:
     table = {"counters": list(samples[0]), "samples": [list(x.values()) for x in samples]}
-    return {"version": VERSION, **asdict(identity), **table, "checksum": _checksum(table)}
+    return {**asdict(identity), **table, "checksum": _checksum(table)}
 
 
 def _checksum(value: object) -> str:

@@ -1,9 +1,13 @@
 """Sweeps on a Dask cluster that the test starts on the loopback interface."""
 
+import asyncio
 import json
 import os
 import signal
+import subprocess
+import sys
 import threading
+import time
 from contextlib import closing
 
 import dask
@@ -76,6 +80,60 @@ def test_progress_comes_back_and_closing_frees_the_worker():
         # The only thread would still be taken.
         with distributed.Client(own) as client:
             assert client.submit(abs, -1).result(timeout=60) == 1
+
+
+def test_an_adaptive_cluster_gets_tasks_before_it_has_workers(monkeypatch):
+    def slow_to_compile(config):
+        nonlocal delay
+        delay = 2 * cluster._PATIENCE
+        return chained()
+
+    delay = 0
+    monkeypatch.setattr(cluster, "monotonic", lambda: time.monotonic() + delay)
+    points = Point.grid({"a": slow_to_compile}, [SMALL], {"clock_mhz": [500, 600]})
+    with local_cluster(n_workers=0) as own:
+        own.adapt(minimum=0, maximum=1, interval="100ms")
+        rows = openane.sweep(points, scheduler=own.scheduler_address, store="kept").rows
+    assert [row.profile.total.tasks for row in rows] == [range(4)] * 2
+
+
+BARE_CLUSTER = f"""
+import sys
+sys.modules.update(openane=None, ane_arch=None)
+import distributed
+with distributed.LocalCluster(
+    n_workers=1, threads_per_worker=1, processes=False, protocol="tcp", host="{LOOPBACK}",
+    dashboard_address=None, scheduler_kwargs={{"dashboard_address": "{LOOPBACK}:0"}},
+    worker_dashboard_address=None,
+) as own:
+    print(own.scheduler_address, flush=True)
+    sys.stdin.readline()
+    own.scale(0)
+    own.sync(own._correct_state)
+    print(flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.mark.regress
+def test_a_worker_needs_openane_and_the_scheduler_does_not(folder):
+    async def with_a_worker():
+        async with distributed.Worker(address, host=LOOPBACK, dashboard_address=f"{LOOPBACK}:0"):
+            return await asyncio.to_thread(only_row)
+
+    def only_row():
+        return openane.sweep([Point("a", chained(), SMALL)], scheduler=address, store="kept").rows[
+            0
+        ]
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    environment = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(folder)}
+    with subprocess.Popen([sys.executable, "-c", BARE_CLUSTER], env=environment, **pipes) as bare:
+        address = bare.stdout.readline().strip()
+        assert "the Dask worker lacks this OpenANE" in only_row().error
+        print(file=bare.stdin, flush=True)
+        bare.stdout.readline()
+        assert asyncio.run(with_a_worker()).profile.total.tasks == range(4)
 
 
 def test_a_cluster_without_workers_and_a_bad_address_are_named(monkeypatch):

@@ -1,12 +1,11 @@
 import csv
 import json
+import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import onnx
 import pytest
@@ -18,8 +17,6 @@ from openane.sweeping import local, store
 from openane.sweeping.store import Identity, Store
 from tb.openane.workloads import AWKWARD, SMALL, chained, faulting, save, three_layers
 from tb.programs.examples import convolutions, relu_program
-
-VERSION_1 = Path(__file__).with_name("version1.result.json")
 
 
 @pytest.fixture(autouse=True)
@@ -241,44 +238,42 @@ def test_bad_input_gets_one_line_before_the_sweep(command, arguments, cause):
     assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
 
 
-@pytest.fixture
-def stored(folder):
-    """A store with the version-1 sample, under the name that version 1 gave it."""
-    contents = json.loads(VERSION_1.read_text())
-    kept = Store(folder / "kept")
-    path = Path(shutil.copy(VERSION_1, kept.folder / "d813650b176216ebc94117b145e1a22b.json"))
-    return kept, Identity(contents["program"], contents["config"], contents["engine"]), path
-
-
-def test_version_1_stays_readable(stored):
-    kept, identity, _ = stored
-    samples = kept.find(identity)
-    assert [(x["tasks"], x["macs"], x["cycles"]) for x in samples] == [
-        (1, 18432, 1682),
-        (2, 18432, 1867),
-        (3, 19200, 2165),
-    ]
-
-
 @pytest.mark.parametrize(
     "damage",
     [
         lambda text: text[:-40],
         lambda text: "",
         lambda text: "[]",
+        lambda text: "[" * 100_000,
+        lambda text: text.replace("[[", "[[" + "1" * 5000),
         lambda text: text.replace("[[", "[[1"),
         lambda text: text.replace('"lanes": 16', '"lanes": 32'),
-        lambda text: text.replace('"version": 1', '"version": "one"'),
     ],
 )
-def test_a_damaged_result_is_not_used(stored, damage):
-    kept, identity, path = stored
+def test_a_damaged_result_is_not_used(folder, damage):
+    kept, identity = Store(folder / "kept"), Identity.of(chained(), SMALL)
+    samples = [{"tasks": 1, "cycles": 90}, {"tasks": 4, "cycles": 700}]
+    kept.keep(identity, samples)
+    assert kept.find(identity) == samples
+    (path,) = kept.folder.iterdir()
     path.write_text(damage(path.read_text()))
     assert kept.find(identity) is None
 
 
-def test_a_result_of_a_later_version_is_named(stored):
-    kept, identity, path = stored
-    path.write_text(path.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(openane.InputError, match="has format version 2, and this OpenANE reads"):
-        kept.find(identity)
+def test_a_result_that_cannot_be_stored_is_still_given(folder, capsys):
+    (folder / "kept" / f"{Identity.of(chained(), SMALL).key}.json").mkdir(parents=True)
+    (row,) = openane.sweep([Point("a", chained(), SMALL)], store="kept", progress=True).rows
+    assert row.profile.total.tasks == range(4)
+    assert "A result is not stored: cannot write kept" in capsys.readouterr().err
+
+
+def test_a_killed_sweep_leaves_no_programs_behind(folder):
+    (folder / "study.py").write_text(
+        "import os, openane\n"
+        "points = [openane.Point('a', 'relu.anec'), openane.Point('b', lambda _: os._exit(9))]\n"
+        "openane.sweep(points, store='kept')\n"
+    )
+    (folder / "relu.anec").write_bytes(write_anec(relu_program()))
+    (folder / "tmp").mkdir()
+    done = subprocess.run([sys.executable, "study.py"], env=os.environ | {"TMPDIR": "tmp"})
+    assert done.returncode == 9 and not list((folder / "tmp").iterdir())
