@@ -6,7 +6,6 @@ from functools import partial
 from ane_arch.config import NAMED
 from ane_sim.native import build_engine
 from bench.measure import Target, report, speed, timed
-from openane.api import Program
 from openane.silicon import records
 
 LEAST_SPEEDS, LEAST_BUSY = {"golden": 8, "rtl": 0.5}, 0.9
@@ -17,9 +16,9 @@ def main() -> int:
     record, warm_up = records.select(["conv-256", "conv-relu-16to64"])
     build_engine(config)
     warm_up.repeat("golden", config)
-    experiment, targets = record.experiment(config.l2_bytes), []
+    experiment, targets = record.experiment(config), []
     for backend, least in LEAST_SPEEDS.items():
-        run = partial(Program(experiment.program).run, backend=backend, compare=False)
+        run = partial(experiment.program.run, backend=backend, compare=False)
         result, seconds = timed(partial(run, experiment.inputs))
         if not record.matches(experiment.score(result.outputs)):
             sys.exit(f"{backend} does not give the M1's figure for conv-256")

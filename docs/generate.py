@@ -8,11 +8,12 @@ import inspect
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 
 from ane_arch.config import NAMED, RUN_TIME, Config
-from openane.silicon.records import UNEXPLAINED
+from openane.silicon.records import BY_NAME, UNEXPLAINED
+from openane.silicon.rules import RULES
 
 FOLDER = Path(__file__).parent
 
@@ -54,7 +55,20 @@ def _unexplained() -> str:
     return _table(["Result", "Why"], ([", ".join(names), why] for why, names in results.items()))
 
 
-TABLES = {"running.md": _configurations, "fidelity.md": _unexplained}
+def _rules() -> str:
+    rows = []
+    for block, rules in groupby(RULES.values(), lambda rule: rule.block):
+        rows.append([f"**{block}**", "", ""])
+        for rule in rules:
+            by_chip = defaultdict(list)
+            for name in rule.records:
+                by_chip[BY_NAME[name].chip].append(f"`{name}`")
+            records = (f"{chip}: {', '.join(names)}" for chip, names in by_chip.items())
+            rows.append([rule.name, rule.statement, ". ".join([f"`{rule.evidence}`", *records])])
+    return _table(["Rule", "Statement", "Evidence"], rows)
+
+
+TABLES = {"running.md": _configurations, "numerics.md": _rules, "fidelity.md": _unexplained}
 _PLACE = re.compile(r"(<!-- Written by `make docs`. -->\n\n)(\|.*\n)*")
 
 

@@ -58,7 +58,7 @@ def article_descriptor():
 def silicon(name):
     (record,) = records.select([name])
     ours = record.repeat("rtl", NAMED["m1"])
-    return Row(record.matches(ours), f"M1 recorded  {record.figure}", f"m1 RTL  {ours}")
+    return Row(record.matches(ours), f"{record.chip} recorded  {record.figure}", f"m1 RTL  {ours}")
 
 
 def digits():

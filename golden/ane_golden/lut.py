@@ -1,7 +1,7 @@
 """Table activations.
 
-Interpolation in the centred mode is `silicon` (seven GELU checksums). What each mode computes is
-`compiler`; how the other modes and the tails round is `ours`, by the same pattern.
+How GELU's table is interpolated is `silicon` (M1 and M4). What each mode computes is `compiler`.
+That every other table, and the lines beyond the knots, round in the same way is `ours`.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """The multiply-accumulate, stated plainly. `fast_mac` is tested against this file.
 
-The rules are `silicon`, pinned by the GEMM and convolution checksums of sbryngelson/ANEForge and
-by the probes of eiln.github.io/posts/ane.html, unless they say otherwise.
+The rules are `silicon` (M1 and M1 Max), unless they say otherwise. docs/numerics.md names the
+records that pin each.
 """
 
 from typing import NamedTuple
@@ -43,7 +43,7 @@ def product(a: Floats, w: Floats) -> Integers:
 
 
 def accumulate(sums: Sums, term: Integers) -> Sums:
-    """The first overflow sets the sign; a term too large by itself overflows too (both `ours`)."""
+    """The first overflow stays, with its sign; a term too large by itself overflows (`ours`)."""
     too_large = (term < LOWEST) | (term > HIGHEST)
     exact = np.where(too_large, term, sums.value + term)
     clamped = np.clip(exact, LOWEST, HIGHEST)

@@ -1,7 +1,8 @@
 """The number format behind the MAC: 11 significant bits and a wide exponent, held in float64.
 
-Every step rounds to nearest, ties away from zero (`silicon`: the GELU and Jacobi checksums of
-sbryngelson/ANEForge). The exponent's limits and the sign of zero are `ours`.
+Every step rounds to nearest, ties away from zero. That is `silicon` for the accumulator's readout,
+GELU's interpolation and an elementwise add (M1 and M1 Max), and `ours` for the other steps, as are
+the exponent's limits. docs/numerics.md names the records.
 """
 
 from typing import Any
@@ -20,7 +21,7 @@ LARGEST = (2 - 2.0**-10) * 2.0**127
 
 
 def load(elements: NDArray[Any]) -> Floats:
-    """The values of stored elements. A NaN acts as +inf (`silicon`)."""
+    """The values of stored elements. A NaN acts as +inf (`silicon`, M1)."""
     return np.nan_to_num(
         elements.astype(np.float64), copy=False, nan=INFINITY, posinf=INFINITY, neginf=-INFINITY
     )
@@ -52,7 +53,7 @@ def multiply(a: ArrayLike, b: ArrayLike) -> Floats:
 
 
 def add(a: ArrayLike, b: ArrayLike) -> Floats:
-    """A sum of zero is +0 (`silicon`)."""
+    """A sum of zero is +0 (`silicon`, M1)."""
     return narrow(np.add(a, b)) + 0.0
 
 
@@ -61,7 +62,10 @@ def relu(values: Floats) -> Floats:
 
 
 def store(values: Floats, element: Format = Format.FP16) -> NDArray[Any]:
-    """Round once more, onto the stored format (`silicon` for FP16; `ours` for bytes)."""
+    """Round once more, onto the stored format (`silicon`: M1 Max for FP16, M5 Pro for int8).
+
+    That uint8 rounds alike, and that bytes saturate, is `ours`.
+    """
     if element is not Format.FP16:
         limits = np.iinfo(element.dtype)
         return np.clip(round_away(values), limits.min, limits.max).astype(element.dtype)

@@ -1,20 +1,30 @@
 """What one task's arithmetic lost, and how well that arithmetic is known."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from ane_arch import kernel, tensors
-from ane_arch.modes import ONE, REDUCING, Format, NeOp, PeOp, TaskType
+from ane_arch.fields import SILICON
+from ane_arch.modes import BINARY_TYPES, ONE, REDUCING, TWO_SOURCES, Format, NeOp, PeOp, TaskType
 from ane_arch.task import Task
 from ane_compiler import tables
-from ane_golden import mac, wide
+from ane_golden import mac, planar, wide
 from ane_golden.machine import Finished
 from ane_golden.wide import Floats
+from openane.silicon import rules
+from openane.silicon.rules import Rule
 
 _EXPONENTS = np.arange(-14, 17)
 _CLASSES = len(_EXPONENTS) + 1
 _DROPPED = np.add.outer(_EXPONENTS, _EXPONENTS) < mac.LEAST_EXPONENT_SUM
+_BINARY_STEPS = {
+    PeOp.ADD: (rules.ADD,),
+    PeOp.MULTIPLY: (rules.MULTIPLY,),
+    PeOp.MAXIMUM: (rules.SELECTION,),
+    PeOp.MINIMUM: (rules.SELECTION,),
+    PeOp.SQUARED_SUM: (rules.ADD, rules.MULTIPLY),
+}
 
 
 def _classes(values: Floats) -> mac.Integers:
@@ -57,27 +67,105 @@ def count_products(finished: Finished) -> tuple[int, int]:
 
 
 def guesses(finished: Finished) -> Iterator[str]:
-    """The parts of a task's arithmetic that no result from a real chip pins."""
-    task, table = finished.task, finished.streams.table
-    if any(t.format is not Format.FP16 for t in (*tensors.sources(task), tensors.result(task))):
-        yield "8-bit data"
-    if task.task_type != TaskType.NE:
-        yield from _planar_guesses(task)
-        return
+    """The rules behind a task's result that no record from a real chip pins."""
+    return (rule.name for rule in rests_on(finished) if rule.evidence is not SILICON)
+
+
+def rests_on(finished: Finished) -> Iterator[Rule]:
+    """The rules that decide how a task's result is rounded."""
+    task = finished.task
+    formats = {tensor.format for tensor in (*tensors.sources(task), tensors.result(task))}
+    if Format.UINT8 in formats or _may_clip(finished):
+        yield rules.BYTES
+    yield rules.STORE if task.result_format == Format.FP16 else rules.TO_INT8
+    if task.task_type == TaskType.NE:
+        yield from _sum_rules(finished)
+        yield from _post_rules(finished)
+    else:
+        yield from _planar_rules(task, converts=formats != {Format.FP16})
+
+
+def _may_clip(finished: Finished) -> bool:
+    """Whether a result can have been beyond int8."""
+    task = finished.task
+    if task.result_format != Format.INT8:
+        return False
+    if task.task_type == TaskType.NE:
+        return not (task.ne_op == NeOp.BYPASS and task.src1_format == Format.INT8)
+    y = planar.compute(task, *finished.sources)
+    return bool((wide.round_away(y) != wide.store(y, Format.INT8)).any())
+
+
+def _parts(finished: Finished, name: str) -> Iterator[Floats]:
+    """The weights, the biases or the post-scales of each round."""
+    found = (getattr(part, name) for part in finished.streams.rounds)
+    return (wide.load(values) for values in found if values is not None)
+
+
+def _on_grid(parts: Iterable[Floats]) -> bool:
+    """Whether the accumulator holds each value, and so each whole multiple of it, exactly."""
+    return not any((values * mac.GRID % 1).any() for values in parts)
+
+
+def _sums_codes(finished: Finished) -> bool:
+    """Whether int8 inputs meet weights that make every product exact."""
+    task = finished.task
+    takes_codes = kernel.reads_weights(task) and task.src1_format == Format.INT8
+    return takes_codes and _on_grid(_parts(finished, "weights"))
+
+
+def _is_scaled(task: Task) -> bool:
+    return task.post_scale != ONE or bool(task.post_shift or task.channel_scale)
+
+
+def _sum_rules(finished: Finished) -> Iterator[Rule]:
+    task = finished.task
+    if not kernel.reads_weights(task):
+        yield rules.POOLING if len(kernel.taps(task)) > 1 else rules.COPY
+    elif _sums_codes(finished):
+        yield rules.INTEGER_SUM
+    elif Format.INT8 in (task.src1_format, task.weight_format):
+        yield rules.BYTES
+    else:
+        yield from (rules.SUBNORMALS, rules.SMALL_PRODUCTS, rules.PRODUCT, rules.READOUT)
+    if finished.saturations:
+        yield from (rules.OVERFLOW, rules.SATURATION)
     if task.bias:
-        yield "bias"
-    if task.post_scale != ONE or task.post_shift or task.channel_scale:
-        yield "post-scale"
-    if task.unit_kernel and len(kernel.taps(task)) > 1:
-        yield "pooling"
-    if table and not (table == tables.GELU and task.ne_op == NeOp.BYPASS):
-        yield "table"
+        as_recorded = not _is_scaled(task) and _on_grid(_parts(finished, "bias"))
+        yield rules.BIAS_IN_SUM if as_recorded else rules.BIAS
+    if task.sum_bias and task.ne_op == NeOp.SUM:
+        yield rules.BIAS
 
 
-def _planar_guesses(task: Task) -> Iterator[str]:
+def _post_rules(finished: Finished) -> Iterator[Rule]:
+    task, table = finished.task, finished.streams.table
+    if task.channel_scale and _is_power_of_two(task.post_scale) and _sums_codes(finished):
+        steps = np.concatenate(list(_parts(finished, "scale")))
+        yield rules.CHANNEL_STEP if np.ptp(steps) else rules.TENSOR_STEP
+    elif _is_scaled(task):
+        yield rules.POST_SCALE
+    if table:
+        as_recorded = table == tables.GELU and task.ne_op == NeOp.BYPASS
+        yield rules.INTERPOLATION if as_recorded else rules.TABLE
+
+
+def _is_power_of_two(word: int) -> bool:
+    return bool(np.frexp(wide.from_bits(word))[0] == 0.5)
+
+
+def _planar_rules(task: Task, converts: bool) -> Iterator[Rule]:
+    """On the way to or from bytes, the records scale by a power of two, which is exact."""
     if task.task_type in REDUCING:
-        yield "reducer"
-    # A lone addition or multiplication is pinned by the Jacobi checksum.
-    stages = (task.task_type == TaskType.BINARY, task.pre_scale != ONE, task.pe_scale != ONE)
-    if sum(stages) + bool(task.pe_bias) > 1 or task.pe_op == PeOp.SQUARED_SUM:
-        yield "fused elementwise"
+        yield rules.REDUCER
+    elif task.task_type not in (TaskType.UNARY, *TWO_SOURCES):
+        yield rules.POOLING
+    scales = [word for word in (task.pre_scale, task.pe_scale) if word != ONE]
+    steps = [rules.SCALAR for word in scales if not (converts and _is_power_of_two(word))]
+    steps += [rules.SCALAR] * bool(task.pe_bias)
+    if task.task_type in BINARY_TYPES:
+        steps += _BINARY_STEPS[PeOp(task.pe_op)]
+    elif task.task_type == TaskType.OFFSET_GAIN:
+        steps += (rules.ADD, rules.MULTIPLY)
+    yield from steps if len(steps) <= 1 else [rules.FUSED]
+    if task.pe_relu or task.pe_condition or task.src1_relu or task.src2_relu:
+        yield rules.SELECTION

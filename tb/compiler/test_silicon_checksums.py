@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from openane.silicon import recipes, records
+from openane.silicon import records
+from openane.silicon.recipes import layers
 from tb.compiler.nets import Net
 
 _LARGE = ("gemm-4096", "conv-256")
@@ -17,8 +18,8 @@ CASES = [
 @pytest.mark.parametrize("record", CASES)
 def test_the_figure_matches(record, command, tmp_path, monkeypatch):
     # Take the recipe's data before it becomes a program.
-    monkeypatch.setattr(recipes, "_one_layer", lambda *parts: parts)
-    layer, x, reference, _ = record.experiment(0)
+    monkeypatch.setattr(layers, "_one_layer", lambda *parts: parts)
+    layer, x, reference, _ = record.experiment(None)
     net, weights = Net(), layer.weights.astype(np.float32)
     if record.name.startswith("conv"):
         y = net.Conv(

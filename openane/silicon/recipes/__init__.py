@@ -1,0 +1,1 @@
+"""What each source ran, rebuilt: the same inputs, and a program for this engine."""
