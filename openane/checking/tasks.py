@@ -6,11 +6,12 @@ import numpy as np
 
 from ane_arch import kernel, tensors
 from ane_arch.fields import SILICON
-from ane_arch.modes import BINARY_TYPES, ONE, REDUCING, TWO_SOURCES, Format, NeOp, PeOp, TaskType
+from ane_arch.modes import BINARY_TYPES, ONE, REDUCING, Format, NeOp, PeOp, TaskType
 from ane_arch.task import Task
 from ane_compiler import tables
 from ane_golden import mac, planar, wide
 from ane_golden.machine import Finished
+from ane_golden.padding import pad
 from ane_golden.wide import Floats
 from openane.silicon import rules
 from openane.silicon.rules import Rule
@@ -51,11 +52,8 @@ def count_products(finished: Finished) -> tuple[int, int]:
     weights = np.bincount(np.concatenate(keys), minlength=planes * window * _CLASSES)
     weights = weights.reshape(planes, window, _CLASSES)[..., 1:]
 
-    x = _classes(finished.sources[0])
-    x = x.reshape(planes, *x.shape[2:])
-    spans = down.span(task.out_height), across.span(task.out_width)
-    x = np.pad(x, ((0, 0), (down.pad, spans[0]), (across.pad, spans[1])))[:, : spans[0], : spans[1]]
-    x = x + np.arange(planes)[:, None, None] * _CLASSES
+    x = _classes(pad(task, finished.sources[0]))
+    x = x.reshape(planes, *x.shape[2:]) + np.arange(planes)[:, None, None] * _CLASSES
     pairs = np.zeros(_DROPPED.shape)
     for place, (row, column) in enumerate(np.ndindex(down.padded, across.padded)):
         if weights[:, place].any():
@@ -157,7 +155,7 @@ def _planar_rules(task: Task, converts: bool) -> Iterator[Rule]:
     """On the way to or from bytes, the records scale by a power of two, which is exact."""
     if task.task_type in REDUCING:
         yield rules.REDUCER
-    elif task.task_type not in (TaskType.UNARY, *TWO_SOURCES):
+    elif task.task_type == TaskType.POOL:
         yield rules.POOLING
     scales = [word for word in (task.pre_scale, task.pe_scale) if word != ONE]
     steps = [rules.SCALAR for word in scales if not (converts and _is_power_of_two(word))]

@@ -92,7 +92,8 @@ BYTES = _lane.ours(
 POOLING = _lane.ours(
     "pooling",
     "A unit kernel sums as weights of 1 do; a lone term skips the accumulator, as "
-    "`r(x + sum_bias)`. A product of taps rounds at each, and a maximum is exact",
+    "`r(x + sum_bias)`. A product of taps rounds at each, and a maximum is exact. The planar "
+    "engine scales and sums a window as it does a reduction",
 )
 
 _post = _Block("Post-processor")
