@@ -1,4 +1,4 @@
-"""One whole decode step of SmolLM2 on the `m1` RTL, against the bandwidth of the kernel DMA."""
+"""One whole decode step of SmolLM2 on the `m1` RTL, against the bandwidth of KernelDMA."""
 
 import sys
 
@@ -24,7 +24,7 @@ def main() -> int:
         f"A decode step takes {counted['tasks']:,} tasks and {counted['cycles']:,} cycles: "
         f"{1 / seconds:.1f} tokens/s, {counted['kernel_bytes']:,} kernel bytes at {rate:.2f} GB/s"
     )
-    return report([Target("share of the kernel DMA's rate", rate / KERNEL_GB_PER_S, LEAST_SHARE)])
+    return report([Target("share of KernelDMA's rate", rate / KERNEL_GB_PER_S, LEAST_SHARE)])
 
 
 if __name__ == "__main__":

@@ -66,8 +66,8 @@ def experiments(config: Config, sizes: Sequence[int]) -> Iterator[tuple[str, flo
     """Each has a name, our figure, the article's, and the share by which they may differ."""
     with NativeEngine(config) as engine:
         kernel, tile, together = (slope(engine, w, sizes) for w in (kernel_bound, tile_bound, both))
-        yield "kernel DMA, GB/s", MIB / kernel / 1e9, KERNEL_GB_PER_S, 0.05
-        yield "tile DMA, GB/s", MIB / tile / 1e9, TILE_GB_PER_S, 0.05
+        yield "KernelDMA, GB/s", MIB / kernel / 1e9, KERNEL_GB_PER_S, 0.05
+        yield "source TileDMA, GB/s", MIB / tile / 1e9, TILE_GB_PER_S, 0.05
         yield "time together / sum of times", together / (tile + kernel / 2), 1, 0.05
         one, all_lanes = (seconds(engine, on_lanes(count)) for count in (1, LOGICAL_CORES))
         yield "time on 16 lanes / on 1", all_lanes / one, 1, 0.15

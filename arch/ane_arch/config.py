@@ -28,7 +28,7 @@ class Config:
     """One engine. The defaults are `m1`. No width or timing changes a result.
 
     The latency and the requests in flight are `ours`: they are fitted to two bandwidths that seem
-    to have been measured on an M3, and are not known for the M1 (docs/performance.md).
+    to have been measured on an M3, and are not known for the M1 (docs/results.md).
     """
 
     cores: int = 16
@@ -43,7 +43,7 @@ class Config:
     vector_width: int = 16
     """Results a cycle from the post-processors, and from the planar engine."""
     tile_requests: int = 24
-    """Bursts that the source DMA may have in flight."""
+    """Bursts that the source TileDMA may have in flight."""
     kernel_requests: int = 1
     """Bursts that each kernel lane may have in flight."""
 
@@ -131,7 +131,7 @@ class Config:
 
 NAMED = {
     "m1": Config(),
-    # An estimate: the M1's design, at 19 TFLOP/s with 32 MiB of SRAM (docs/what-if.md).
+    # An estimate: the M1's design, at 19 TFLOP/s with 32 MiB of SRAM.
     "m4": Config(lanes=256, l2_bytes=32 << 20, l2_banks=32, clock_mhz=2320, dram_gb_per_s=120),
     "small": Config(
         cores=2,

@@ -52,7 +52,8 @@ def manual_page() -> str:
 def _manual_lines() -> Iterator[str]:
     yield "# Registers\n"
     yield "Generated from `ane_arch` by `make docs`. [Fidelity](fidelity.md) explains the evidence."
-    yield "A field in *italics* has no effect here. Addresses count from the engine's base."
+    yield "Addresses count from the engine's base. Fields that have no effect here are only named;"
+    yield "`arch/ane_arch/task.py` says what is known of each."
     yield from _section("Task manager", host.Manager.fields.values())
     queues = f"Queue q, from {host.QUEUE_BASE:#x} + {host.QUEUE_STRIDE:#x} q"
     yield from _section(queues, host.Queue.fields.values())
@@ -74,20 +75,27 @@ def _manual_lines() -> Iterator[str]:
         inside = (f for f in _TASK_FIELDS if first <= f.address < first + 4 * count)
         shown = [f for f in inside if not re.match(r"(kernel|extra)[1-9]", f.name)]
         yield from _section(f"Task registers: {block}", sorted(shown, key=lambda f: f.address))
-        if block == "kernel DMA":
+        if block == "KernelDMA":
             yield "\n`kernel1` to `kernel15` and `extra1` to `extra3` follow, a word apart."
     yield from _section(f"Word {table.CONTROL} of a table record", table.Control.fields.values())
 
 
 def _section(title: str, fields: Iterable[Field], base: int = 0) -> Iterator[str]:
     yield f"\n## {title}\n\n| Address | Bits | Field | Evidence | Meaning |\n|---|---|---|---|---|"
+    address, ignored = None, []
     for field in fields:
+        if field.hint:
+            ignored.append(field.name)
+            continue
+        word = "" if field.address == address else f"{field.address - base:#x} "
+        address = field.address
         bits = f"{field.high}:{field.low}" if field.width > 1 else str(field.low)
-        name = f"*{field.name}*" if field.hint else field.name
         choices = ", ".join(f"{choice.value} {choice.name}" for choice in field.enum or ())
         shown = choices and field.enum is not faults.FaultCode
         meaning = f"{field.meaning}. {choices}" if shown else field.meaning
-        yield f"| {field.address - base:#x} | {bits} | {name} | {field.evidence} | {meaning} |"
+        yield f"| {word}| {bits} | {field.name} | {field.evidence} | {meaning} |"
+    if ignored:
+        yield f"\nWithout effect: {', '.join(ignored)}."
 
 
 if __name__ == "__main__":

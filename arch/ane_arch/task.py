@@ -18,13 +18,13 @@ HEADER_WORDS = 10
 """One more follows when `has_kernel_writer` is set."""
 
 BLOCKS = {
-    "kernel DMA": (0x1F800, 62),
+    "KernelDMA": (0x1F800, 62),
     "common": (0x00000, 16),
-    "source DMA": (0x13800, 28),
+    "source TileDMA": (0x13800, 28),
     "L2": (0x04800, 18),
     "planar engine": (0x08800, 4),
     "neural engine": (0x0C800, 5),
-    "destination DMA": (0x17800, 7),
+    "destination TileDMA": (0x17800, 7),
 }
 """First address and word count, in the order of Apple's packets."""
 ADDRESSES = tuple(base + 4 * n for base, count in BLOCKS.values() for n in range(count))
@@ -219,7 +219,7 @@ class Task(Registers):
     post_scale = Field(0xC810, 15, 0, COMPILER, "FP16 factor ahead of the activation")
     post_shift = Field(0xC810, 20, 16, OURS, "Divides the post-scale by this power of two")
 
-    source_dma = Field(0x13800, 0, 0, COMPILER, "The source DMA is on, for either source")
+    source_dma = Field(0x13800, 0, 0, COMPILER, "The source TileDMA is on, for either source")
     src1_cache_hints = Hint(0x13800, 17, 4, COMPILER, "Cache hints")
     src1_dma_dependency = Hint(0x13800, 19, 18, COMPILER, "Dependency mode")
     src2_cache_hints = Hint(0x13804, 17, 4, COMPILER, "Cache hints")
@@ -247,7 +247,7 @@ class Task(Registers):
     pixel_offset2 = Unused(0x13858, 31, 0, COMPILER, "Always 0")
     pixel_offset3 = Unused(0x1385C, 31, 0, COMPILER, "Always 0")
 
-    result_dma = Field(0x17800, 0, 0, COMPILER, "The destination DMA is on")
+    result_dma = Field(0x17800, 0, 0, COMPILER, "The destination TileDMA is on")
     result_cache_hints = Hint(0x17800, 9, 4, COMPILER, "Cache hints")
     result_wait = Hint(0x17800, 25, 16, OURS, "Seems to name a task to wait for")
     result_dma_buffer_mode = Hint(0x17800, 26, 26, COMPILER, "L2 buffer mode")

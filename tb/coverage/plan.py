@@ -1,4 +1,4 @@
-"""The functional points, by block. docs/coverage.md says what each is for.
+"""The functional points, by block.
 
 A point is a Verilog condition, sampled at each clock edge, on signals of its block, which go by
 their names in a trace. With a second part, it has a bin for each of those values of `{}`; a

@@ -1,4 +1,4 @@
-"""A matrix product with its operands swapped: the weights come by the tile DMA, which is the
+"""A matrix product with its operands swapped: the weights come by the source TileDMA, which is the
 faster one, and the input is written as the kernel. Each sum has the same terms in the same order.
 """
 

@@ -1,4 +1,4 @@
-"""Source DMA: boxes, interleave and 4 KiB boundaries."""
+"""Source TileDMA: boxes, interleave and 4 KiB boundaries."""
 
 import numpy as np
 
