@@ -165,7 +165,7 @@ class Program:
         return dataclasses.replace(self, task_count=count)
 
     def _bind(self, inputs: Mapping[str, ArrayLike]) -> dict[Port, NDArray[Any]]:
-        by_name = {p.name: p for p in self.inputs} | {f"bar{p.bar}": p for p in self.inputs}
+        by_name = {f"bar{p.bar}": p for p in self.inputs} | {p.name: p for p in self.inputs}
         choices = ", ".join(f"{port.name!r} {port.shape}" for port in self.inputs) or "nothing"
         bound: dict[Port, NDArray[Any]] = {}
         for name, array in inputs.items():

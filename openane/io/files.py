@@ -4,7 +4,7 @@ import contextlib
 import os
 import zipfile
 import zlib
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -46,10 +46,11 @@ def read_inputs(
     fill the remaining ports in order. `levels` apply to images."""
     named: list[tuple[str, Contents]] = []
     unnamed: list[Contents] = []
+    slots = _by_name(ports)
     for argument in arguments:
         name, path = _split(argument)
         arrays = _read(path)
-        if name is None and (len(arrays) != 1 or _names_port(arrays, ports)):
+        if name is None and (len(arrays) != 1 or arrays.keys() & slots):
             named += arrays.items()
         elif name is None:
             unnamed += arrays.values()
@@ -61,7 +62,8 @@ def read_inputs(
     if len(inputs) < len(named):
         names = [name for name, _ in named]
         raise InputError(f"input {max(names, key=names.count)!r} is given twice")
-    free = [port.name for port in ports if not _names_port(inputs, [port])]
+    filled = {slots[name].name for name in inputs if name in slots}
+    free = [port.name for port in ports if port.name not in filled]
     if len(unnamed) > len(free):
         raise InputError(f"{len(inputs) + len(unnamed)} inputs are given; it takes {len(ports)}")
     inputs |= dict(zip(free, unnamed, strict=False))
@@ -81,7 +83,7 @@ def _as_array(
 ) -> NDArray[Any]:
     if not isinstance(given, images.Picture):
         return given
-    port = next((port for port in ports if _names_port([name], [port])), None)
+    port = _by_name(ports).get(name)
     if port is None:
         choices = ", ".join(repr(port.name) for port in ports)
         raise InputError(f"no input is named {name!r}; choose from {choices}")
@@ -90,8 +92,10 @@ def _as_array(
     return array.round() if is_whole else array
 
 
-def _names_port(names: Container[str], ports: Sequence[Slot]) -> bool:
-    return any(p.name in names or f"bar{getattr(p, 'bar', '')}" in names for p in ports)
+def _by_name(ports: Sequence[Slot]) -> dict[str, Slot]:
+    """A compiled input also goes by its BAR, as `bar5`, unless another has that for its name."""
+    bars = {f"bar{p.bar}": p for p in ports if not isinstance(p, Declared) and p.bar is not None}
+    return {**bars, **{port.name: port for port in ports}}
 
 
 def _split(argument: str) -> tuple[str | None, Path]:
