@@ -26,9 +26,8 @@ def read_hwx(raw: bytes) -> Program:
             f"compiled for another generation: the CPU subtype at byte 8 is {generation}, "
             f"and the M1's (H13) is {_H13}"
         )
-    sections: dict[str, bytes] = {}
+    text_at = symbols_at = None
     sizes: dict[int, int] = {}
-    symbols: dict[str, int] = {}
     threads: dict[int, list[int]] = {_PROGRAM_FLAVOUR: [], _PORT_FLAVOUR: []}
     for kind, at in _commands(raw):
         if kind == _SEGMENT:
@@ -36,25 +35,29 @@ def read_hwx(raw: bytes) -> Program:
             take(raw, offset, stored, "a segment")
             sizes[address] = size
             if name.rstrip(b"\0") == b"__TEXT":
-                sections = dict(_sections(raw, at))
+                text_at = at
         elif kind == _SYMBOLS:
-            symbols = dict(_symbols(raw, at))
+            symbols_at = at
         elif kind == _THREAD:
             threads.setdefault(unpack(raw, at + 8, "I", "a command")[0], []).append(at)
+    sections = dict(_sections(raw, text_at)) if text_at else {}
+    symbols = dict(_symbols(raw, symbols_at)) if symbols_at else {}
     if "__text" not in sections:
         raise InputError("the file has no __TEXT,__text section of task descriptors")
     if len(threads[_PROGRAM_FLAVOUR]) != 1:
         raise InputError(f"the file describes {len(threads[_PROGRAM_FLAVOUR])} programs, not 1")
+    if len(threads[_PORT_FLAVOUR]) > BARS:
+        raise InputError(f"the file has {len(threads[_PORT_FLAVOUR]):,} ports, for {BARS} BARs")
 
     body = threads[_PROGRAM_FLAVOUR][0] + 8
     links = unpack(raw, body + 8, f"{BARS}Q", "the BAR table")
     words_minus_1, task_count = unpack(raw, body + 0x810, "II", "the task count")
     ports = [_port(raw, at, symbols, links) for at in threads[_PORT_FLAVOUR]]
     return Program(
-        descriptors=sections["__text"],
+        descriptors=bytes(sections["__text"]),
         first_bytes=4 * (words_minus_1 + 1),
         task_count=task_count,
-        kernel=sections.get("__const", b""),
+        kernel=bytes(sections.get("__const", b"")),
         ports=_as_the_model_named(ports),
         buffer_bytes={
             bar: sizes[link]
@@ -75,7 +78,7 @@ def _commands(raw: bytes) -> Iterator[tuple[int, int]]:
         at += length
 
 
-def _sections(raw: bytes, segment: int) -> Iterator[tuple[str, bytes]]:
+def _sections(raw: bytes, segment: int) -> Iterator[tuple[str, memoryview]]:
     for n in range(unpack(raw, segment + 64, "I", "a segment")[0]):
         name, size, offset = unpack(raw, segment + 72 + 80 * n, "16s24xQI", "a section")
         yield name.rstrip(b"\0").decode(errors="replace"), take(raw, offset, size, "a section")
@@ -83,9 +86,13 @@ def _sections(raw: bytes, segment: int) -> Iterator[tuple[str, bytes]]:
 
 def _symbols(raw: bytes, command: int) -> Iterator[tuple[str, int]]:
     table, count, strings = unpack(raw, command + 8, "III", "the symbol table")
+    characters = 0
     for n in range(count):
-        name, value = unpack(raw, table + 16 * n, "I4xQ", "a symbol")
-        yield text(raw, strings + name, "a symbol's name"), value
+        offset, value = unpack(raw, table + 16 * n, "I4xQ", "a symbol")
+        characters += len(name := text(raw, strings + offset, "a symbol's name"))
+        if characters > len(raw):
+            raise InputError("the symbols' names are longer together than the file")
+        yield name, value
 
 
 def _port(raw: bytes, command: int, symbols: dict[str, int], links: tuple[int, ...]) -> Port:

@@ -6,13 +6,14 @@ from typing import Any
 from ane_arch.errors import InputError
 
 
-def take(raw: bytes, offset: int, length: int, what: str) -> bytes:
+def take(raw: bytes, offset: int, length: int, what: str) -> memoryview:
+    """Not a copy, as a file may name the same bytes any number of times."""
     if offset + length > len(raw):
         raise InputError(
             f"truncated: {what} at byte {offset} needs {length} bytes, "
             f"but the file ends at {len(raw)}"
         )
-    return raw[offset : offset + length]
+    return memoryview(raw)[offset : offset + length]
 
 
 def unpack(raw: bytes, offset: int, layout: str, what: str) -> tuple[Any, ...]:
