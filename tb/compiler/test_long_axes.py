@@ -54,7 +54,7 @@ def test_a_long_axis_is_interpolated_by_a_few_tasks(old, new):
     assert result.tasks < 30 and result.macs < 200 * max(old, new)
 
 
-@pytest.mark.parametrize("scale", [2, 0.5])
+@pytest.mark.parametrize("scale", [2, 0.5, 1.5, 0.71828])
 def test_a_long_axis_is_resized_to_the_nearest(scale):
     net = Net()
     y = net.Resize(net.input(net.integers(1, 20_000, most=999)), "", [1.0, scale])

@@ -6,6 +6,7 @@ and the weights and the MACs follow the length.
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from itertools import groupby
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ _SUM_BLOCK = 64
 _RESIZE_BLOCK = 32
 """About so many inputs lie behind a block of a resize."""
 _MOST_APART = 256
-"""Blocks are layers of their own, which needs no copy, until there are more than this."""
+"""Up to so many blocks or runs take tasks of their own, which saves copying the tensor."""
 _DRIFT = 8
 """Evenly spaced windows serve a stretch of blocks until they are so many inputs out of step."""
 _LEAST_WEIGHT = 2.0**-24
@@ -112,7 +113,29 @@ def pick(c: Composer, x: Value, axis: int, positions: Array) -> Value:
         repeated = c.broadcast(spread, replaced(x.shape, axis, length, times))
         return c.reshape(repeated, replaced(x.shape, axis, count))
     c.allowance.spend([count, INDEX_COST])
-    return c.take(x, axis, positions.tolist())
+    lanes = _best_lanes(positions)
+    if lanes == 1:
+        return c.take(x, axis, positions.tolist())
+    by_lane = np.pad(positions, (0, -count % lanes), "edge").reshape(-1, lanes).T
+    y = c.take(x, axis, by_lane.ravel().tolist())
+    y = c.reshape(y, replaced(x.shape, axis, *by_lane.shape))
+    y = c.transpose(y, [*range(axis), axis + 1, axis, *range(axis + 2, y.rank)])
+    return c.take(c.reshape(y, replaced(x.shape, axis, by_lane.size)), axis, range(count))
+
+
+def _best_lanes(positions: Array) -> int:
+    """Each evenly spaced run of positions takes a task. A resize by 3/2 has a run for every two
+    outputs, but only three runs if every third output is taken together."""
+
+    def runs(lanes: int) -> int:
+        steps = positions[lanes:] - positions[:-lanes]
+        return lanes + int(np.count_nonzero(steps[lanes:] != steps[:-lanes])) // 2
+
+    if runs(1) <= _MOST_APART:
+        return 1
+    slope = Fraction(int(positions[-1] - positions[0]), len(positions) - 1)
+    bounds = (1 << n for n in range(len(positions).bit_length() - 1))
+    return min(sorted({slope.limit_denominator(bound).denominator for bound in bounds}), key=runs)
 
 
 def _as_groups(c: Composer, x: Value, axis: int, at: Array, weights: Array, least: int) -> Value:
