@@ -13,6 +13,8 @@ MEMORY_LIMIT = 2 << 30
 """Bytes of a file, an archive's members, a tensor, or a program's buffers together."""
 WEIGHTS_LIMIT = 2 * MEMORY_LIMIT
 """Bytes read from a model's weight files, which may hold FP32."""
+UNPACKED_BYTES, UNPACKED_PER_BYTE = 32 << 20, 16
+"""An `.anez` that was compressed may unpack to so many bytes, and so many for each of its own."""
 RANK_LIMIT = 32
 """Axes of a tensor."""
 NODE_LIMIT = 100_000
