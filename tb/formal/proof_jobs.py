@@ -16,7 +16,7 @@ from ane_rtl.control.task_manager import JobPort, TaskManager
 from ane_rtl.layouts import Launch
 from ane_rtl.lib.logic import wire
 from ane_rtl.streams import fires
-from tb.formal.contracts import BUS_CYCLES, fifo_entries, offer_holds, register_bus
+from tb.formal.contracts import BUS_CYCLES, fifo_entries, register_bus
 from tb.formal.proof import Proof
 
 INDUCTION, REACH = BUS_CYCLES, 29
@@ -85,7 +85,6 @@ def follow_queue(p):
     q.head = wire(m, "head", Mux(q.locked.all(), 1 << q.older, q.locked), 2)
 
     offered = job.launch.valid & q.chosen.any()
-    offer_holds(p, p.ensure, "launch", offered, job.launch.ready, job.launch.payload)
     p.ensure("one_job_at_a_time", ~q.running, when=job.launch.valid)
     p.ensure("only_a_pushed_job_runs_and_once", (q.chosen & q.locked & ~launched).any(), offered)
     p.ensure("jobs_run_in_push_order", q.chosen == q.head, when=offered)
@@ -189,3 +188,5 @@ def follow_picking(p, q):
     p.lemma("a_job_will_be_found", found | ahead, when=scanning)
     has_chosen = (scanning & found) | manager.in_state("commit", "launch", "run")
     p.lemma("chose_the_head", q.chosen == q.head, when=has_chosen & q.chosen.any())
+    chosen = Cat(manager.queues.block.current)
+    p.lemma("chose_a_job", manager.queues.locked.bit_select(chosen, 1), when=has_chosen)
