@@ -3,8 +3,9 @@
     sum += term         exactly, while the result lies in [-32768, 32768)
     otherwise           the sum has overflowed, stays so, and reads out as an infinity
 
-That is `silicon` (M1), and `ane_golden.mac.accumulate` and `read_out` are its golden twins. That
-the first overflow decides the infinity's sign is `ours`, and so are the 32 sums and their banks.
+The range and the infinity are `silicon` (M1). That later terms do not undo an overflow is `ours`,
+and so are the 32 sums and their banks. The golden twins are `ane_golden.mac.accumulate` and
+`read_out`.
 
 Worked example: 20000 + 20000 - 20000, although FP16 could hold every step.
     20000           is 0x4E200000 on the grid
