@@ -113,3 +113,5 @@ BINARY_POINTS = (0, 28)
 
 ONE = 0x3C00
 """1.0 in FP16."""
+SINGLE_ONE = 0x3F800000
+"""1.0 in FP32."""

@@ -11,6 +11,7 @@ from ane_arch.modes import (
     BINARY_TYPES,
     ONE,
     REDUCING,
+    SINGLE_ONE,
     WINDOWED,
     Activation,
     Finish,
@@ -35,7 +36,6 @@ SIZES = {
 }
 _MOST_WORK = 400_000
 _FINISHER_WORK = 200
-_SINGLE_ONE = 0x3F800000
 
 
 @dataclass
@@ -274,7 +274,7 @@ def _pooling(g, shape, element):
     _window(g, task, [1, 2, 2, 3, 3, 5], features)
     # Nor do the NE's own fields matter, or those of a source that is not there.
     task.update(phases_x=g.random.randrange(4), src2_route=g.random.choice(list(Route)))
-    plain = {"final_scale": _SINGLE_ONE, "epsilon": 0, "finish": Finish.NONE}
+    plain = {"final_scale": SINGLE_ONE, "epsilon": 0, "finish": Finish.NONE}
     task.update(**{name: value for name, value in plain.items() if g.chance(0.8)})
     is_plain = all(task[name] == value for name, value in plain.items())
     features.add(f"pool {Reduction(task.reduction).name}{' finished' * (not is_plain)}")

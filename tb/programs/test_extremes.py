@@ -127,10 +127,11 @@ def test_a_subnormal_that_rounds_up_to_the_least_normal(drivers, layer):
 def test_the_largest_window_padding_and_shift(drivers):
     shape, builder = (1, 1, 2, 3), Builder()
     source, size = builder.input("x", shape), Task.kernel_width.limit
-    layers = (Convolution(normal(1, 1, size, size)), Pooling("max", (size, size)))
+    layers = (Convolution(normal(1, 1, size, size)), Pooling("max", (size, size), scale=2))
+    layers += (Pooling("max", (size, size)),)
     for n, layer in enumerate(layers):
         task = builder.add(layer, [source], builder.output(f"y{n}", shape))
-        task.update(stride_x=2, stride_y=2, pad_left=size, pad_top=size, post_shift=24 * n)
+        task.update(stride_x=2, stride_y=2, pad_left=size, pad_top=size, post_shift=24 * (n % 2))
         task.update(post_scale=0x7BFF, unit_kernel=1, sparse=0)
     builder.add(Pointwise(), [source], builder.output("y", shape))
     assert run(drivers, builder, normal(*shape)).fault is None

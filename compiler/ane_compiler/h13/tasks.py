@@ -10,13 +10,16 @@ from ane_arch.config import SUMS, Config
 from ane_arch.errors import InputError
 from ane_arch.kernel import Kernel
 from ane_arch.modes import (
+    ONE,
     PALETTE_BITS,
+    SINGLE_ONE,
     STEPS,
     Activation,
     Format,
     NeOp,
     Padding,
     PeCondition,
+    Reduction,
     Route,
     SecondSource,
     TaskType,
@@ -65,6 +68,9 @@ def lower(
             task.update(run_time_kernel=1, round_log2=layer.per_round.bit_length() - 1)
             table = _post_process(task, layer.activation, shift=layer.shift)
             assert table is None, "a table would have to lie ahead of each written stream"
+            return task, []
+        case Pooling() if _suits_planar_engine(task, layer):
+            _planar_pooling(task, layer)
             return task, []
         case Pooling():
             return task, kernel.pack(task, _pooling(task, layer))
@@ -138,10 +144,29 @@ def _elementwise(task: Task, layer: Elementwise, sources: Sequence[Tensor], resu
         task.final_scale = int(np.float32(layer.final_scale).view(np.uint32))
 
 
-def _pooling(task: Task, layer: Pooling) -> Kernel:
+def _slide(task: Task, layer: Pooling) -> None:
     task.kernel_height, task.kernel_width = layer.size
     task.stride_y, task.stride_x = layer.stride
     task.pad_top, task.pad_left = layer.padding
+
+
+def _suits_planar_engine(task: Task, layer: Pooling) -> bool:
+    """A maximum over a window of one channel, as Apple's compiler sends there. Either engine gives
+    the same bits. A sum stays on the MAC lanes, which are much faster at it than the reducer."""
+    plain = layer.scale == 1 and not isinstance(layer.activation, Table)
+    own_channel = task.in_channels == task.out_channels
+    return layer.kind == "max" and layer.size != (1, 1) and own_channel and plain
+
+
+def _planar_pooling(task: Task, layer: Pooling) -> None:
+    _slide(task, layer)
+    task.update(task_type=TaskType.POOL, reduction=Reduction.MAXIMUM, padding=Padding.LOWEST)
+    task.update(pre_scale=ONE, pe_scale=ONE, final_scale=SINGLE_ONE)
+    task.pe_relu = layer.activation == "relu"
+
+
+def _pooling(task: Task, layer: Pooling) -> Kernel:
+    _slide(task, layer)
     task.update(unit_kernel=1, unicast=1, unicast_channels=task.in_channels // task.out_channels)
     if layer.kind == "max":
         task.update(ne_op=NeOp.MAXIMUM, padding=Padding.LOWEST)

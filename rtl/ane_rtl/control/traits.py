@@ -31,7 +31,6 @@ class Stored:
 
 SETTLING = 3
 """Cycles from a register's last change to every trait being right."""
-_SINGLE_ONE = 0x3F800000
 
 
 class Traits:
@@ -60,7 +59,7 @@ class Traits:
         self.is_integer = wire(m, "is_integer", self.reads_weights & both_int8 & ~task.palette)
 
         # The PE's lanes pool a plain maximum or minimum by themselves.
-        unscaled = (task.final_scale == _SINGLE_ONE) & (task.epsilon == 0)
+        unscaled = (task.final_scale == modes.SINGLE_ONE) & (task.epsilon == 0)
         only_picks = (task.reduction != Reduction.SUM) & unscaled & (task.finish == Finish.NONE)
         self.uses_reducer = registered(m, "uses_reducer", self.reduces | (self.pools & ~only_picks))
 
