@@ -1,4 +1,14 @@
-"""The whole engine."""
+"""The whole engine.
+
+    s_axil -> register bridge -> task manager -> job runner --plan--> datapath <-> L2
+                                     '-> irq        ^                  ^    |
+    m_axi, reads  <-> read arbiter <----------------+------------------'    |
+    m_axi, writes <-- destination TileDMA <---------------------------------'
+
+The job runner holds ControlDMA and the planner. The datapath holds the source TileDMA, the neural
+engine with its KernelDMA, and the planar engine. The golden twins are `ane_golden.queues` and
+`ane_golden.machine`.
+"""
 
 from amaranth import Cat, Module, ResetInserter
 from amaranth.lib import wiring
@@ -34,6 +44,8 @@ class Engine(wiring.Component):
         super().__init__({**ports, "probe": Out(Counts)} if probe else ports)
 
     def elaborate(self, platform: object) -> Module:
+        # Every job ends by resetting the datapath, so no block there needs a way to abort. L2 lies
+        # outside that reset, as do the two ends of the bus, which must finish their bursts.
         m, config = Module(), self._config
         datapath = Datapath(config)
         m.submodules.manager = manager = TaskManager()
@@ -57,7 +69,8 @@ class Engine(wiring.Component):
             kernel_dram, l2_readers = router.dram, [router.l2, *l2_readers]
             bus_busy.append(router.busy)
         if not config.dma_overlap:
-            m.d.comb += arbiter.held.eq(self._take_turns(m, datapath.source_dram, kernel_dram) << 1)
+            held = self._take_turns(m, datapath.source_dram, kernel_dram)
+            m.d.comb += arbiter.held.eq(Cat(0, held))  # ControlDMA is never held.
 
         readers = (runner.dram, datapath.source_dram, *kernel_dram)
         for pair in (
@@ -93,6 +106,19 @@ class Engine(wiring.Component):
             self.irq.eq(manager.irq),
         ]
 
+        self._count(m, counters, runner, datapath, kernel_dram)
+        return m
+
+    def _count(
+        self,
+        m: Module,
+        counters: Counters,
+        runner: JobRunner,
+        datapath: Datapath,
+        kernel_dram: list[Expr],
+    ) -> None:
+        """What each counter adds in this cycle; `ane_arch.host.COUNTERS` says what they mean."""
+        config = self._config
         kernel_beat = Cat(lane.beats.valid for lane in kernel_dram).any()
         stall_window = datapath.array_events.stall_window
         events = {
@@ -113,7 +139,6 @@ class Engine(wiring.Component):
         m.d.comb += [getattr(counters.events, name).eq(event) for name, event in events.items()]
         if self._has_probe:
             m.d.comb += self.probe.eq(counters.counts)
-        return m
 
     def _take_turns(self, m: Module, tile: Expr, kernel: list[Expr]) -> Expr:
         """Gives which of these clients must wait."""

@@ -1,12 +1,25 @@
-"""Cuts a task into tiles, and stages each tile's sources in L2."""
+"""The tiler: cuts a task into tiles, and stages each tile's sources in L2.
 
-from amaranth import Module, Mux, Signal
+Behind the outputs from `first` to `last` of an axis lie the inputs
+
+    from    first * stride - pad
+    up to   last * stride - pad + padded kernel size      both clipped to the source
+
+`ane_arch.tensors.Window.span` counts the same inputs. Tiles change no result, so the golden model
+has none.
+
+Worked example: a kernel of 3 at stride 2 is padded to 4. With a pad of 1, output rows 2 to 3 need
+the 6 input rows from 3 on.
+"""
+
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from ane_arch.config import Config
 from ane_rtl.layouts import POSITION, SIZE, Origin, Tile
 from ane_rtl.lib import loops
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, assign, maximum, minimum, struct, wire
 from ane_rtl.memory.source_dma import Box
 from ane_rtl.ne.taps import input_position
@@ -20,10 +33,18 @@ _PLAIN = Axis.const({"size": 1, "padded": 1})
 class Tiler(wiring.Component):
     """From `start`, loops over groups, channels (in a reduction), rows and columns of tiles.
 
-    A staging area holds one tile, so the next is loaded only once `reading` has dropped. Tiles
-    of resident sources follow each other without that wait. With `tile_streaming`, a tile is
-    handed on as soon as its last source begins to load, unless that is transposed or kept;
-    until then, the tiler is `waiting`.
+    state    does
+    cut      takes the next tile from the loops
+    measure  finds the rows and columns of a source that lie behind it
+    frame    hands that box to the source TileDMA, and sets the source's origin
+    load     waits while it is `loading`; then back to measure, if there is a second source
+    compute  offers the tile
+    next     steps the loops
+
+    A staging area holds one tile, so measure waits until `reading` has dropped. Tiles of resident
+    sources follow each other without that wait, five cycles apart at best. With `tile_streaming`,
+    a tile is handed on as soon as its last source begins to load, unless that is transposed or
+    kept; until then, the tiler is `waiting`.
     """
 
     def __init__(self, config: Config) -> None:
@@ -47,6 +68,8 @@ class Tiler(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # The two sources take turns at one set of arithmetic, which sees `loaded_source`. Only the
+        # first has a window. A kept source is loaded whole, with the first tile of its group.
         m, geometry, tiling, tile = Module(), self.geometry, self.tiling, self.tiles.payload
         groups = loops.Loop(m, "group", geometry.groups)
         channels = loops.Loop(m, "channel", Mux(tiling.by_channel, geometry.channels, 1))
@@ -70,7 +93,7 @@ class Tiler(wiring.Component):
         reaches_edge = wire(m, "reaches_edge", geometry.pads_edges & ~has_area)
         must_be_whole = source.transposed
         if self._config.tile_streaming:
-            # A resident source 2 may be the same tensor, and its reads wait for no staging.
+            # The other source may be the same tensor, as resident, and then waits for no staging.
             must_be_whole |= source.kept
         with m.If(self.boxes.ready):
             m.d.sync += self.boxes.valid.eq(0)
@@ -122,17 +145,16 @@ class Tiler(wiring.Component):
                 with m.If(loops.all_last(*nest)):
                     m.next = "idle"
         m.d.comb += self.busy.eq(~fsm.ongoing("idle") | self.loading)
+
+        check = Assertions(m, platform)
+        check.always("staging_waits_for_the_readers", ~self.reading, when=fsm.ongoing("frame"))
+        check.stable("box_holds_while_it_loads", Cat(self.boxes.payload, source), when=self.loading)
         return m
 
     def _span(self, m: Module, name: str, first: Expr, last: Expr, size: Expr, whole: Expr) -> Expr:
         """The rows or columns of the source that lie behind the tile."""
         source = self.loaded_source
-        axis = wire(
-            m,
-            f"axis_{name}",
-            Mux(~self.loads_second, self.geometry[name], _PLAIN),
-            self.geometry[name].shape(),
-        )
+        axis = wire(m, f"axis_{name}", Mux(self.loads_second, _PLAIN, self.geometry[name]), Axis)
         start = maximum(wire(m, f"start_{name}", input_position(axis, first)), 0)
         stop = wire(m, f"stop_{name}", input_position(axis, last, axis.padded))
         span = struct(m, f"span_{name}", _Span, start=start, stop=minimum(stop, size))
@@ -151,6 +173,7 @@ class Tiler(wiring.Component):
                 m.d.sync += span.start.eq(span.stop - 1)
 
     def _box(self, m: Module, rows: Expr, columns: Expr) -> Expr:
+        """Those rows and columns as the source is stored, with the channels that the tile needs."""
         source, tile = self.loaded_source, self.tiles.payload
         one_channel = self.tiling.by_channel & source.staged & ~source.transposed
         channels = wire(m, "channels", Mux(source.broadcast_c | one_channel, 1, source.channels))

@@ -1,4 +1,14 @@
-"""Everything that moves or computes elements, between the plan and the memories."""
+"""The datapath: everything that moves or computes elements, between the plan and the memories.
+
+    source TileDMA -> L2 -> fetcher1 -+-> MAC array -> post-processors -+-> scatter
+                       |              +----------------^      ^ chain   |
+                       |              '----------------v      v         |
+                       '--> fetcher2 ----------------> planar engine ---'
+
+The tiler stages each tile and hands it to the MAC array or to the walker, which ask `fetcher1` for
+source 1. `fetcher2` reads the planar engine's other source. The golden twin is
+`ane_golden.machine`.
+"""
 
 from amaranth import Cat, Module, Mux
 from amaranth.lib import data, stream, wiring
@@ -31,11 +41,11 @@ _FirstTag = data.UnionLayout({"fill": FillTag, "term": TermTag})
 
 
 class Datapath(wiring.Component):
-    """Runs the plan, from `start` until `working` drops. It then stops reading weights ahead, and
-    `fetching` drops when the last burst of them has come.
+    """Runs the plan, from a pulse of `start` until `working` drops. It then stops reading weights
+    ahead, and `fetching` drops when the last burst of them has come. The plan holds until then.
 
-    Source 1 goes to the post-processors, through the MAC array or straight, or to the planar
-    engine. Either engine's results go to the scatter or, in a chain, to the other engine.
+    Only `writes` and the requests to DRAM and L2 can stall. The ports from `array_events` on feed
+    the counters.
     """
 
     def __init__(self, config: Config) -> None:
@@ -61,6 +71,8 @@ class Datapath(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # No block knows when the task ends. Each works while it has input and says if it is busy,
+        # and the task is over when none is.
         m, config, plan = Module(), self._config, self.plan
         m.submodules.tiler = tiler = Tiler(config)
         m.submodules.source_dma = dma = SourceDma(config)
@@ -113,7 +125,7 @@ class Datapath(wiring.Component):
         for outward, inward in (
             *((dma.request, flipped(self.source_dram.request)), (dma.l2, flipped(self.l2_fill))),
             *((flipped(self.source_dram.beats), dma.beats), (flipped(self.peek), array.peek)),
-            # Source 2 goes first at L2: it is downstream, and so never waits for source 1.
+            # The second fetcher goes first at L2: it is downstream, and so must never wait.
             *((second.l2, flipped(self.l2_readers[0])), (first.l2, flipped(self.l2_readers[1]))),
             *zip(array.dram, map(flipped, self.kernel_dram), strict=True),
             (array.table, post.table),
@@ -127,6 +139,7 @@ class Datapath(wiring.Component):
         terms = self._read_first(m, tiler, walker, fetches, first, array)
         self._steer(m, terms, post, planar, results.i)
 
+        # A staging area is in use until nothing that is on its way can still read it.
         reads_first = Cat(array.reading, fetches.o.valid, first.busy).any()
         feeds_planar = plan.flow.starts_in_ne & (array.busy | post.busy)
         reads_second = plan.second.staged & (feeds_planar | planar.reading)
@@ -214,7 +227,10 @@ class Datapath(wiring.Component):
 def _hold_back(
     m: Module, name: str, fetches: Expr, fetcher: Fetcher, frontier: Expr, is_loaded: Expr
 ) -> Expr:
-    """A fetch waits until its row has been staged. Gives whether one is waiting."""
+    """A fetch waits until its row has been staged. Gives whether one is waiting.
+
+    Above the source it needs no row, unless it pads with the top one.
+    """
     ask = fetches.payload
     is_ahead = Mux(
         ask.y < 0,

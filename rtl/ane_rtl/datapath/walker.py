@@ -1,4 +1,12 @@
-"""Walks a tile for the tasks that do not use the MAC lanes."""
+"""The walker: the loop nest of the tasks that do not use the MAC lanes.
+
+    for each channel, row and run of the tile:
+        for each tap (input channel, j, i) of the window:
+            fetch the run at y * stride + j - pad_top, x * stride + i - pad_left
+
+An elementwise task has one tap. The golden twins are `_terms` in `ane_golden.neural`, and `_fold`
+in `ane_golden.planar`.
+"""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -13,23 +21,20 @@ from ane_rtl.plan import Geometry, Tiling
 from ane_rtl.streams import Sink, Source, fires
 
 TermTag = data.StructLayout({"place": Place, "first": 1, "last": 1})
+"""Rides with a fetch: the outputs that it is for, and whether it is their first or last tap."""
 
 
 class Walker(wiring.Component):
-    """Asks for each tap of each run of each row of each channel, one a cycle, with no latency.
-    A tile is taken with its last request."""
+    """Asks for a tap a cycle, with no latency. A tile is taken with its last fetch."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                "geometry": In(Geometry),
-                "tiling": In(Tiling),
-                "tiles": Sink(Tile),
-                "o": Source(Fetch(TermTag)),
-            }
-        )
+    geometry: In(Geometry)
+    tiling: In(Tiling)
+    tiles: Sink(Tile)
+    o: Source(Fetch(TermTag))
 
     def elaborate(self, platform: object) -> Module:
+        # With `own_channels`, output channel o reads `fan_in` inputs from o * fan_in on. Adding
+        # `fan_in` to `input_base` after each channel saves that multiplication.
         m, geometry, tile = Module(), self.geometry, self.tiles.payload
         m.submodules.counter = counter = TapCounter()
         channels = loops.Loop(m, "channel", Mux(self.tiling.by_channel, 1, geometry.channels))

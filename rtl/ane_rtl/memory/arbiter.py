@@ -1,7 +1,11 @@
-"""Shares the AXI read channels."""
+"""Shares the AXI read channels among ControlDMA, the source TileDMA and the KernelDMA's lanes.
+
+It changes only timing, and so has no golden twin. tb/formal/proof_read_arbiter.py proves that each
+request goes out once, that each beat reaches its owner, and that nobody is overtaken twice.
+"""
 
 from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import wiring
+from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -10,6 +14,8 @@ from ane_rtl.layouts import ReadBeat, ReadRequest
 from ane_rtl.lib import axi
 from ane_rtl.lib.logic import assign, wire
 from ane_rtl.streams import Fifo, Sink, Source, fires
+
+_Request = data.StructLayout({"burst": ReadRequest, "owner": axi.ID_BITS})
 
 
 def ReadClient(config: Config) -> wiring.Signature:
@@ -25,6 +31,8 @@ class ReadArbiter(wiring.Component):
     """
 
     def __init__(self, config: Config, clients: int) -> None:
+        if not 1 <= clients <= 1 << axi.ID_BITS:
+            raise ValueError(f"clients must be from 1 to {1 << axi.ID_BITS}, not {clients}")
         self._config = config
         super().__init__(
             {
@@ -37,28 +45,27 @@ class ReadArbiter(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # Round robin: serve the lowest client above the one served last or, if none asks, the
+        # lowest of all. `x & -x` is the lowest set bit of x, and -2 * that bit is all bits above.
         m, bus = Module(), self.bus
-        m.submodules.requests = requests = Fifo(ReadRequest.size + axi.ID_BITS, 2)
+        m.submodules.requests = requests = Fifo(_Request, 2)
 
-        asking = wire(
-            m, "asking", Cat(client.request.valid for client in self.clients) & ~self.held
-        )
+        valid = Cat(client.request.valid for client in self.clients)
+        asking = wire(m, "asking", valid & ~self.held)
         after_last = Signal(len(asking))
         waiting = wire(m, "waiting", Mux((asking & after_last).any(), asking & after_last, asking))
         chosen = wire(m, "chosen", waiting & -waiting, len(asking))
         m.d.comb += requests.i.valid.eq(asking.any() & ~self.halt)
         for n, client in enumerate(self.clients):
             with m.If(chosen[n]):
-                m.d.comb += requests.i.payload.eq(
-                    Cat(client.request.payload) | n << ReadRequest.size
-                )
+                m.d.comb += assign(requests.i.payload, burst=client.request.payload, owner=n)
                 m.d.comb += client.request.ready.eq(fires(requests.i))
         with m.If(fires(requests.i)):
             m.d.sync += after_last.eq(-chosen.shift_left(1))
 
-        offered = Signal(ReadRequest)
+        offered = requests.o.payload.burst
         m.d.comb += [
-            Cat(offered, bus.arid).eq(requests.o.payload),
+            bus.arid.eq(requests.o.payload.owner),
             bus.arvalid.eq(requests.o.valid),
             bus.araddr.eq(offered.address),
             bus.arlen.eq(offered.beats_minus_1),
@@ -74,7 +81,7 @@ class ReadArbiter(wiring.Component):
         m.d.sync += arrived.eq(bus.rvalid)
         with m.If(bus.rvalid):
             m.d.sync += owner.eq(bus.rid)
-            m.d.sync += assign(beat, data=bus.rdata, error=bus.rresp != 0, last=bus.rlast)
+            m.d.sync += assign(beat, data=bus.rdata, error=bus.rresp != axi.OKAY, last=bus.rlast)
         for n, client in enumerate(self.clients):
             m.d.comb += [
                 client.beats.valid.eq(arrived & (owner == n)),

@@ -1,4 +1,14 @@
-"""Reads part of a row of a source from L2, and lines it up with the lanes."""
+"""The fetcher: reads part of a row of a source from L2, and lines it up with the lanes.
+
+    data[lane + n] = source[group, channel, y, x + n * stride]      for n < count
+
+A lane that falls outside the source is left for the reader to pad. With `pads_edges` it gets the
+nearest element instead. `ane_golden.padding.pad` is the golden twin.
+
+Worked example: the row 10 11 12 13 14, from x = -1 with stride 2, for four lanes.
+    plain           _ 11 13 _       one read; low = 1, high = 3
+    pads_edges      10 11 13 14     three reads
+"""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.hdl import ShapeLike
@@ -41,23 +51,19 @@ def fetch_limit(config: Config, element: Expr, strided: Expr) -> Expr:
 
 
 class Fetcher(wiring.Component):
-    """data[lane + n] = source[group, channel, y, x + n * stride], for n < count
+    """Takes a fetch a cycle while L2 grants its port. Latency 8. With `pads_edges`, each lane to
+    the left or right of the source takes a cycle more. Back-pressure stops at two FIFOs.
 
-    Lanes that fall outside the source are left for the reader to pad. With `pads_edges` they get
-    the nearest element instead. Golden: `ane_golden.padding.pad`.
+    `source` says where the tensor lies in L2, and `origin` which of its pixels starts a staging
+    area; `strided` takes every other column. A transposed source gives one element a fetch. One
+    that is broadcast along W serves `vector_width` lanes from lane 0, without padding.
 
-    Example: from the row 10 11 12 13 14, with x = -1, count 4 and stride 2, lanes 1 and 2 get
-    11 13. With `pads_edges`, lanes 0 to 3 get 10 11 13 14.
-
-    Ports: `source` says where the tensor lies in L2, and `origin` which of its pixels starts a
-    staging area; `strided` takes every other column. All hold while `busy`. A transposed source
-    gives one element a fetch. One that is broadcast along W serves `vector_width` lanes from lane
-    0, without padding.
-
-    Timing: latency 8, and a fetch a cycle while L2 grants its port. With `pads_edges`, each lane
-    to the left or right of the source takes a cycle more. Back-pressure stops at two FIFOs.
-
-    Stages: e (find the edges), c (clip), s p a (`locate`), then L2, a FIFO and the lanes' register.
+    registers      hold
+    e_*            where the source's edges fall among the lanes
+    c_*            one read, clipped to the source
+    s_*, p_*, a_*  its address (locate.py)
+    reads, rows    the read, and the row of L2 that answers it
+    elements       the answer, lane by lane
     """
 
     def __init__(self, config: Config, lanes: int, tag: ShapeLike) -> None:
@@ -131,8 +137,8 @@ class Fetcher(wiring.Component):
         m.d.sync += self.o.valid.eq((rows.o.valid & read.last) | (self.o.valid & ~self.o.ready))
         self._gather(m, leaves, read, self._pick(m, rotated, step_log2))
 
-        rules = Assertions(m, platform)
-        rules.always("l2_answer_has_room", rows.i.ready, when=rows.i.valid)
+        check = Assertions(m, platform)
+        check.always("l2_answer_has_room", rows.i.ready, when=rows.i.valid)
         return m
 
     def _clip(self, m: Module, p: Stages, advance: Expr) -> Expr:

@@ -1,4 +1,8 @@
-"""The path from L2 to KMem, which the M1 does not have (`ours`)."""
+"""The path from L2 to KMem, which the M1 does not have (`ours`).
+
+It is built only with `l2_to_kmem`. In `ane_golden.machine`, a task with `kernel_in_l2` reads its
+streams from L2 likewise.
+"""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
@@ -33,6 +37,8 @@ class KernelRouter(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # L2 is made to look like a second DRAM, behind an arbiter of its own. So the KernelDMA's
+        # lanes need not know where their stream lies.
         m = Module()
         m.submodules.arbiter = arbiter = ReadArbiter(self._config, self._config.cores)
         m.d.comb += [arbiter.halt.eq(self.halt), self.busy.eq(arbiter.busy)]
@@ -50,6 +56,7 @@ class KernelRouter(wiring.Component):
         return m
 
     def _answer(self, m: Module, bus: Expr) -> None:
+        """Serves one AXI burst at a time. Each read of L2 gives a beat: one `part` of a row."""
         port, config = self.l2, self._config
         left = Signal.like(bus.arlen, name="left")
         owner = Signal.like(bus.arid, name="owner")

@@ -1,4 +1,10 @@
-"""One core's kernel memory, and the KernelDMA lane that fills it."""
+"""One core's KMem, and the KernelDMA lane that fills it.
+
+    kmem[position % kmem_bytes] = dram[stream.address + position]
+
+A stream can be longer than KMem, so KMem is a ring that holds a moving part of it. The reader sees
+the stream's bytes by their position, as `ane_golden.streams` does. The ring is `ours`.
+"""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -7,6 +13,7 @@ from amaranth.utils import exact_log2
 
 from ane_arch.config import BURST_BYTES, SUMS, Config
 from ane_arch.sizes import LINE
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, minimum, registered, rotate_right, wire
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.memory.sram import sram
@@ -19,6 +26,7 @@ HEADROOM = BURST_BYTES + LINE
 """A reader that needs more must let go of all but the last `kmem_bytes` - HEADROOM bytes."""
 
 Stream = data.StructLayout({"address": 32, "length": STREAM})
+"""Where one core's kernel stream lies, in bytes."""
 
 SeekPort = wiring.Signature(
     {
@@ -51,7 +59,8 @@ stream has ended or, with `unmapped`, because of a bus error. Only a seek may mo
 
 
 class KernelMemory(wiring.Component):
-    """A ring that holds a moving part of a stream, and is filled as far ahead as it can hold.
+    """Fills itself as far ahead as it can hold, with `kernel_requests` bursts in flight. Reads have
+    a latency of 1.
 
     A seek within what is held takes no time; any other waits for open bursts and starts afresh.
     A bus error is only reported through `exhausted`, so reading ahead never causes a fault.
@@ -75,11 +84,15 @@ class KernelMemory(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # Four positions follow each other through the stream:
+        #   start      where the last fresh seek began
+        #   filled     the end of the good bytes; it stops at the first bus error
+        #   received   the end of what DRAM has answered
+        #   requested  the end of what it was asked for, at most a ring ahead of the reader's `keep`
         m, port, config = Module(), self.seeks, self._config
         bus, size = config.bus_bytes, config.kmem_bytes
         request, beats = self.dram.request, self.dram.beats
 
-        # start <= filled <= received <= requested; `filled` stops at the first error.
         active = Signal()
         failed = Signal()
         stream = Signal(Stream, reset_less=True)
@@ -133,9 +146,15 @@ class KernelMemory(wiring.Component):
             m.d.sync += [n.eq(target & -LINE) for n in (start, filled, received, requested)]
         m.d.comb += self.busy.eq(requested != received)
         self._store(m, received, active)
+        self._tell_room(m, filled, stream, failed)
 
-        # The banks show the line of the last cycle's position, and the line after it.
-        reads = self.reads
+        in_order = (start <= filled) & (filled <= received) & (received <= requested)
+        Assertions(m, platform).always("kmem_positions_are_in_order", in_order)
+        return m
+
+    def _tell_room(self, m: Module, filled: Expr, stream: Expr, failed: Expr) -> None:
+        """The banks show the line of the last cycle's position, and the line after it."""
+        port, reads = self.seeks, self.reads
         limit = Signal.like(reads.room, name="limit")
         has_room = Signal()
         in_banks = wire(m, "in_banks", (reads.position & -self._line) + 2 * self._line)
@@ -150,7 +169,6 @@ class KernelMemory(wiring.Component):
             reads.room.eq(Mux(has_room, limit - reads.position, 0)),
             reads.unmapped.eq(failed & (reads.position < stream.length)),
         ]
-        return m
 
     def _store(self, m: Module, received: Expr, reading: Expr) -> None:
         """Even and odd lines lie in two banks, so any two neighbours can be read at once."""

@@ -1,4 +1,13 @@
-"""The L2: banks of 16 bytes that serve one unaligned read and one unaligned write a cycle."""
+"""L2: banks of 16 bytes that serve one unaligned read and one unaligned write a cycle.
+
+    bank = address // 16 % banks
+    row  = address // 16 // banks % rows
+
+The last row is followed by the first, so L2 is a ring, as the M1's is (`compiler`). The banks are
+`ours`. `ane_golden.access.View.in_l2` is the golden twin.
+
+With 4 banks, a read from byte 0x68 finds banks 2 and 3 in row 1, and banks 0 and 1 in row 2.
+"""
 
 from amaranth import Cat, Module, Signal
 from amaranth.lib import data, wiring
@@ -7,9 +16,10 @@ from amaranth.utils import exact_log2
 
 from ane_arch.config import L2_BANK_BYTES, Config
 from ane_rtl.layouts import L2_ADDRESS, WriteBeat
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, rotate_right, wire
 from ane_rtl.memory.sram import sram
-from ane_rtl.streams import Sink
+from ane_rtl.streams import Sink, fires
 
 
 def ReadPort(config: Config) -> wiring.Signature:
@@ -31,10 +41,13 @@ def reach(config: Config) -> int:
 
 
 class L2(wiring.Component):
-    """Read latency 1. Among `readers`, the first that asks is granted. `fill` cannot stall, and
-    so has priority over `result`."""
+    """Read latency 1; a write can be read two cycles after it is taken. Among `readers`, the first
+    that asks is granted. `fill` comes from DRAM and cannot stall, so `result` waits for it.
+    """
 
     def __init__(self, config: Config, readers: int) -> None:
+        if readers < 1:
+            raise ValueError(f"readers must be at least 1, not {readers}")
         self._config = config
         super().__init__(
             {
@@ -64,7 +77,7 @@ class L2(wiring.Component):
                 m.d.comb += [reader.grant.eq(1), reading.eq(1), r_address.eq(reader.address)]
 
         w_address, w_data, w_strobes = self._take_write(m, Address)
-        lines = []
+        lines, banks_in_a_beat = [], config.bus_bytes // L2_BANK_BYTES
         for n in range(config.l2_banks):
             m.submodules[f"bank{n}"] = bank = sram(L2_BANK_BYTES, rows)
             read = bank.read_port()
@@ -73,16 +86,24 @@ class L2(wiring.Component):
                 read.en.eq(reading),
                 read.addr.eq(r_address.row + (r_address.bank > n)),
                 write.addr.eq(w_address.row + (w_address.bank > n)),
-                write.data.eq(w_data.word_select(n % (len(w_data) // 128), 128)),
+                write.data.eq(w_data.word_select(n % banks_in_a_beat, 8 * L2_BANK_BYTES)),
                 write.en.eq(w_strobes.word_select(n, L2_BANK_BYTES)),
             ]
             lines.append(read.data)
         row = wire(m, "row", Cat(lines))
         m.d.comb += [reader.data.eq(row) for reader in self.readers]
+
+        check, grants = Assertions(m, platform), sum(reader.grant for reader in self.readers)
+        check.always("l2_has_one_reader", grants <= 1)
+        check.always("l2_has_one_writer", ~fires(self.result), when=self.fill.valid)
         return m
 
     def _take_write(self, m: Module, Address: data.StructLayout) -> tuple[Expr, Expr, Expr]:
-        """Register a write, and rotate its bytes to where they belong in a row."""
+        """Register a write, and rotate its bytes to where they belong in a row.
+
+        A beat is narrower than a row. So its data is rotated within its own width and repeated
+        across the banks, and only the strobes are rotated all the way.
+        """
         config = self._config
         beat = Signal(WriteBeat(config), reset_less=True)
         writing = Signal()

@@ -1,4 +1,12 @@
-"""From the coordinates of an element to its address."""
+"""From the coordinates of an element to its address.
+
+    address = base + g * group + c // I * channel + y * row + size * (x * I + c % I)
+
+I is the interleave: so many channels share a plane. `ane_arch.tensors.Layout.address` is the twin.
+
+Worked example: FP16 element (0, 3, 2, 5), with base 0x1000, channel 0x200, row 0x40 and I = 2.
+    0x1000 + 1 * 0x200 + 2 * 0x40 + 2 * (5 * 2 + 1) = 0x1296
+"""
 
 from amaranth import Module, Mux
 
@@ -8,6 +16,7 @@ from ane_rtl.lib.pipeline import Stages
 
 
 def size_log2(element: Expr) -> Expr:
+    """log2 of the bytes in an element of this `Format`."""
     return element == Format.FP16
 
 
@@ -20,7 +29,11 @@ def locate(
     transposed: Expr = 0,
     bits: int = 32,
 ) -> None:
-    """Add three stages to `p`, which then has `p.address` of the element (g, c, y, x)."""
+    """Add three stages to `p`, which then has `p.address` of the element (g, c, y, x).
+
+    s holds the coordinates as stored, p their products with the strides, and a the sum. That wraps
+    at `bits` bits, as addresses do in DRAM and on L2's ring.
+    """
     interleave = strides.interleave_log2
     group, c, y, x = index
     channel = wire(m, "stored_channel", Mux(transposed, x, c))

@@ -1,4 +1,8 @@
-"""TileDMA, outbound: gathers writes into AXI bursts."""
+"""The destination TileDMA: gathers writes into AXI bursts.
+
+Writes to one line, a bus wide, become one beat, and up to four consecutive lines one burst. That
+changes no byte, so there is no golden twin. tb/formal/proof_result_dma.py proves its AXI rules.
+"""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -13,13 +17,18 @@ from ane_rtl.streams import Fifo, Sink, fires
 
 _BURST_BEATS = 4
 _OPEN_BURSTS = 63
+"""The most that may be waiting for their acknowledgement."""
 
 
 class ResultDma(wiring.Component):
-    """Holds one beat back, to merge the next write into it or to continue its burst; `flush` lets
-    it go. A write a cycle. `busy` lasts until every burst is acknowledged; `error` pulses with
-    each that failed. A burst's address is offered only once all its data is queued, so a burst
-    can always be completed.
+    """Takes a write a cycle, while its FIFOs have room. The last one stays inside until `flush`.
+
+    `busy` lasts until every burst is acknowledged; `error` pulses with each that failed. A burst's
+    address is offered only once all its data is queued, so a burst can always be completed.
+
+    held_*   the newest beat, open for more bytes
+    beats    closed beats, for the W channel
+    bursts   closed bursts, for the AW channel
     """
 
     def __init__(self, config: Config) -> None:
@@ -35,6 +44,8 @@ class ResultDma(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # Whether a beat is complete, and whether it ends its burst, shows only in the write after
+        # it. So one beat is always held back.
         m, bus, write, width = Module(), self.bus, self.i.payload, self._config.bus_bytes
         Beat = data.StructLayout({"data": 8 * width, "strobes": width, "last": 1})
         Burst = data.StructLayout(
@@ -47,7 +58,7 @@ class ResultDma(wiring.Component):
         held_data = Signal(8 * width, reset_less=True)
         held_strobes = Signal(width, reset_less=True)
         held_line = Signal(32 - exact_log2(width), reset_less=True)
-        earlier = Signal(range(_BURST_BEATS))
+        earlier = Signal(range(_BURST_BEATS))  # beats of the held one's burst
         unanswered = Signal(range(_OPEN_BURSTS + 1))
 
         line = wire(m, "line", write.address[exact_log2(width) :])

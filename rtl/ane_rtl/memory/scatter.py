@@ -1,4 +1,13 @@
-"""Turns runs of results into writes, for L2 or for DRAM."""
+"""The scatter: turns runs of results into writes, for L2 or for DRAM.
+
+    memory[address(place) + n * step] = run[n]      for n < place.count
+
+`step` is an element's size, times the interleave, times 2 with output phases along W. A transposed
+result goes an element at a time. `ane_golden.access.View.write` is the golden twin.
+
+Worked example: four FP16 elements from address 0x1A, with interleave 2, go to 0x1A 0x1E 0x22 0x26.
+On a bus of 32 bytes that is two writes to DRAM, of two elements each. L2 takes unaligned writes.
+"""
 
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import wiring
@@ -7,6 +16,7 @@ from amaranth.utils import exact_log2
 
 from ane_arch.config import Config
 from ane_rtl.layouts import Run, WriteBeat
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, assign, low_mask, registered, wire
 from ane_rtl.lib.loops import Loop
 from ane_rtl.lib.pipeline import pipeline
@@ -14,10 +24,20 @@ from ane_rtl.memory.locate import locate, size_log2
 from ane_rtl.plan import ResultPlan
 from ane_rtl.streams import Sink, Source
 
+_STEPS_LOG2 = range(6)
+"""From neighbouring bytes to FP16 with interleave 8 and output phases."""
+
 
 class Scatter(wiring.Component):
     """Latency 6. A run takes a cycle for each beat that it touches, and a cycle an element if the
-    result is transposed. Back-pressure stalls every stage."""
+    result is transposed. Back-pressure stalls every stage.
+
+    registers      hold
+    s_*, p_*, a_*  the first element's address (locate.py)
+    c_*            what is left of the run, as it is cut into beats
+    b_*            the elements of one beat
+    o              those, spaced out and shifted into place
+    """
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -31,6 +51,7 @@ class Scatter(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # Only the run's first element is located; the others follow at even steps.
         m, result, place = Module(), self.result, self.i.payload.place
         bus = self._config.bus_bytes
         advance = Signal()
@@ -49,7 +70,7 @@ class Scatter(wiring.Component):
             valid, occupied = p.valid, p.occupied
             start, count, elements, first = p.address, p.count, p.data, p.first
 
-        # Elements are `step` bytes apart; each cycle takes those that fall in one beat.
+        # Each cycle takes the elements that fall in one beat. `more` counts those after the first.
         step_log2 = size_log2(result.format) + result.strides.interleave_log2 + result.alternate
         step_log2 = registered(m, "step_log2", step_log2, 3)
         c_valid = Signal()
@@ -93,14 +114,16 @@ class Scatter(wiring.Component):
                 )
         m.d.comb += self.o.payload.eq(beat)
         m.d.comb += self.busy.eq(Cat(*occupied, c_valid, b_valid, self.o.valid).any())
+        Assertions(m, platform).offer_holds("write_offer_holds", self.o)
         return m
 
     def _space(self, m: Module, elements: Expr, live: Expr, step_log2: Expr) -> tuple[Expr, Expr]:
+        """Data and strobes, with element n at byte n * step."""
         bus, wide = self._config.bus_bytes, size_log2(self.result.format)
         spaced = Signal(8 * bus)
         strobes = Signal(bus)
         with m.Switch(step_log2):
-            for choice in range(6):
+            for choice in _STEPS_LOG2:
                 step = 1 << choice
                 size, lanes = min(step, 2), range(min(len(live), max(bus // step, 1)))
                 gap = Const(0, step - size)

@@ -1,4 +1,11 @@
-"""TileDMA, inbound: copies a box of a source from DRAM to L2."""
+"""The source TileDMA: copies a box of a source from DRAM to L2.
+
+    l2[group, c, y - box.y, x - box.x] = dram[group, c, y, x]       for each c, y and x of the box
+
+Each side has its own strides (locate.py). `ane_golden.access.View.in_dram` is the golden twin.
+"""
+
+from itertools import product
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -6,21 +13,17 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from ane_arch.config import BURST_BYTES, Config
-from ane_rtl.layouts import (
-    CHANNEL,
-    GROUP,
-    SIZE,
-    Frontier,
-    ReadBeat,
-    ReadRequest,
-    WriteBeat,
-)
+from ane_rtl.layouts import CHANNEL, GROUP, SIZE, Frontier, ReadBeat, ReadRequest, WriteBeat
 from ane_rtl.lib import loops
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, assign, low_mask, registered, wire
 from ane_rtl.lib.pipeline import pipeline
 from ane_rtl.memory.locate import locate, size_log2
 from ane_rtl.plan import SourcePlan
 from ane_rtl.streams import Fifo, Sink, Source, fires
+
+_AXI_PAGE = 4096
+"""No burst may cross a multiple of this."""
 
 Box = data.StructLayout(
     {
@@ -38,10 +41,17 @@ Box = data.StructLayout(
 
 class SourceDma(wiring.Component):
     """Asks for a row every other cycle, with `tile_requests` bursts in flight, and writes each beat
-    to L2 two cycles after it arrives. `source` and the box must hold while `busy`. A row of an
-    interleaved source is read whole, and the other channels' elements are dropped. `error` pulses
-    with each beat that failed; the transfer goes on. `frontier` counts from the cycle after a box
-    is offered.
+    to L2 two cycles after it arrives. Neither `beats` nor `l2` can stall.
+
+    `source` and the box must hold while `busy`. `error` pulses with each beat that failed; the
+    transfer goes on. `frontier` counts from the cycle after a box is offered.
+
+    registers      hold
+    s_*, p_*, a_*  a row's addresses in DRAM and in L2 (locate.py)
+    r_*            and how many beats it touches
+    b_*            what is left of it to ask for
+    rows           the rows that have been asked for, until they land
+    l_*, w_*       a beat: shifted to its first element, and then without other channels' elements
     """
 
     def __init__(self, config: Config) -> None:
@@ -60,11 +70,15 @@ class SourceDma(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # Two halves, joined by a FIFO of rows. One cuts each row into bursts; the other knows from
+        # the oldest row where a beat belongs, since DRAM answers in order. A row of an interleaved
+        # source is read whole, and the other channels' elements are dropped as it lands.
         m, source, box = Module(), self.source, self.i.payload
         beat_bits, l2_bits = exact_log2(self._config.bus_bytes), exact_log2(self._config.l2_bytes)
-        step_log2 = registered(
-            m, "step_log2", size_log2(source.format) + source.dram.interleave_log2
-        )
+        # A row's elements lie 2**step_log2 bytes apart, from `offset` in its first beat. Here and
+        # below, `more` counts the elements after the first.
+        step_log2 = size_log2(source.format) + source.dram.interleave_log2
+        step_log2 = registered(m, "step_log2", step_log2)
         Row = data.StructLayout({"offset": beat_bits, "l2": l2_bits, "more": CHANNEL})
         m.submodules.rows = rows = Fifo(Row, self._config.tile_requests)
 
@@ -85,7 +99,22 @@ class SourceDma(wiring.Component):
             address, beats, row_valid, occupied = p.address, p.beats, p.valid, p.occupied
             m.d.comb += assign(rows.i.payload, offset=address, l2=p.l2, more=p.more)
 
-        # Bursts end on multiples of their greatest length, and so never cross 4 KiB.
+        asking = self._ask(m, fires(rows.i), address[beat_bits:], beats)
+        m.d.comb += [rows.i.valid.eq(row_valid & ~asking), advance.eq(~row_valid | fires(rows.i))]
+        landing = self._land(m, rows.o, step_log2)
+        m.d.comb += self.busy.eq(Cat(self.i.valid, *occupied, rows.o.valid, *landing).any())
+        if self._config.tile_streaming:
+            self._follow(m, fires(rows.o))
+
+        check, burst = Assertions(m, platform), self.request.payload
+        last_beat = burst.address % _AXI_PAGE + burst.beats_minus_1.shift_left(beat_bits)
+        check.always("read_stays_in_its_page", last_beat < _AXI_PAGE, when=self.request.valid)
+        return m
+
+    def _ask(self, m: Module, starts: Expr, first_beat: Expr, beats: Expr) -> Expr:
+        """Cuts a row into bursts, and gives whether any are left. They end on multiples of their
+        greatest length, and so never cross 4 KiB."""
+        beat_bits = exact_log2(self._config.bus_bytes)
         b_next = Signal(32 - beat_bits, reset_less=True)
         b_left = Signal.like(beats, reset_less=True)
         b_valid = Signal()
@@ -100,20 +129,13 @@ class SourceDma(wiring.Component):
             self.request.valid.eq(b_valid & (in_flight != self._config.tile_requests)),
             self.request.payload.address.eq(b_next.shift_left(beat_bits)),
             self.request.payload.beats_minus_1.eq(length - 1),
-            rows.i.valid.eq(row_valid & ~b_valid),
-            advance.eq(~row_valid | fires(rows.i)),
         ]
-        with m.If(fires(rows.i)):
-            m.d.sync += [b_next.eq(address[beat_bits:]), b_left.eq(beats), b_valid.eq(1)]
+        with m.If(starts):
+            m.d.sync += [b_next.eq(first_beat), b_left.eq(beats), b_valid.eq(1)]
         with m.Elif(fires(self.request)):
             m.d.sync += [b_next.eq(b_next + to_boundary), b_left.eq(b_left - to_boundary)]
             m.d.sync += b_valid.eq(~is_last)
-
-        landing = self._land(m, rows.o, step_log2)
-        m.d.comb += self.busy.eq(Cat(self.i.valid, *occupied, rows.o.valid, *landing).any())
-        if self._config.tile_streaming:
-            self._follow(m, fires(rows.o))
-        return m
+        return b_valid
 
     def _follow(self, m: Module, row_arrives: Expr) -> None:
         """Count the rows again as they land. A row shows as staged once L2 has it."""
@@ -134,6 +156,7 @@ class SourceDma(wiring.Component):
         bus, row, wide = self._config.bus_bytes, rows.payload, size_log2(self.source.format)
         done = Signal(CHANNEL)
         continues = Signal()
+        # In a row's later beats, only the channel's place among those interleaved is left.
         phase = Mux(continues, low_mask(step_log2, 4), -1)
         offset = wire(m, "offset", row.offset & phase, exact_log2(bus))
         more_fit = wire(m, "more_fit", ~offset >> step_log2)
@@ -156,10 +179,10 @@ class SourceDma(wiring.Component):
             last_byte = Mux(wide, Cat(1, l_more), l_more)[: exact_log2(bus)]
             m.d.sync += [w_beat.eq(l_beat), w_beat.strobes.eq(Cat(1, low_mask(last_byte, bus)))]
             with m.Switch(Cat(wide, self.source.dram.interleave_log2)):
-                for choice in range(2, 8):
-                    bits, apart = 8 << choice % 2, 1 << choice // 2
-                    with m.Case(choice):
-                        firsts = range(0, 8 * bus, bits * apart)
+                for is_wide, interleave_log2 in product((0, 1), (1, 2, 3)):
+                    with m.Case(is_wide | interleave_log2 << 1):
+                        bits = 8 << is_wide
+                        firsts = range(0, 8 * bus, bits << interleave_log2)
                         m.d.sync += w_beat.data.eq(Cat(l_beat.data[n : n + bits] for n in firsts))
         m.d.comb += self.l2.payload.eq(w_beat)
         return [l_valid, self.l2.valid]

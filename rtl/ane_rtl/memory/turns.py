@@ -1,9 +1,15 @@
-"""Keeps the kernel DMA and the tile DMA from reading at the same time."""
+"""Keeps the KernelDMA and the source TileDMA from reading at the same time.
+
+What was measured, on an M3, is that the times of the two DMAs add (eiln.github.io/posts/ane.html,
+part 4). That they take turns is our explanation, and all of this block is `ours`. It changes only
+timing, and so has no golden twin.
+"""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import registered, wire
 
 TURN_CYCLES = 4096
@@ -11,22 +17,22 @@ TURN_CYCLES = 4096
 
 
 class DmaTurns(wiring.Component):
-    """On silicon, the times of the two DMAs add (eiln.github.io/posts/ane.html, part 4).
-
-    The DMA whose turn it is keeps it until it has nothing to ask for and nothing open, or until
-    the other has waited TURN_CYCLES. The other is held until the last open burst has come.
-    `sent` and `answered` pulse for each burst of either.
+    """The DMA whose turn it is keeps it until it has nothing to ask for and nothing open, or until
+    the other has waited TURN_CYCLES. The other is held until the last open burst has come. A turn
+    passes in one cycle.
     """
 
-    def __init__(self) -> None:
-        super().__init__(
-            {
-                **dict.fromkeys(("tile_asks", "kernel_asks", "sent", "answered"), In(1)),
-                **dict.fromkeys(("holds_tile", "holds_kernel"), Out(1)),
-            }
-        )
+    tile_asks: In(1)
+    kernel_asks: In(1)
+    sent: In(1)
+    """Pulses as a burst of either is asked for."""
+    answered: In(1)
+    """Pulses with the last beat of such a burst."""
+    holds_tile: Out(1)
+    holds_kernel: Out(1)
 
     def elaborate(self, platform: object) -> Module:
+        # Once the other has waited long enough, both are held, so that the open bursts run out.
         m = Module()
         kernels_turn = Signal()
         open_bursts = Signal(12)
@@ -44,4 +50,7 @@ class DmaTurns(wiring.Component):
         m.d.sync += waited.eq(Mux(other_asks, waited + ~is_over, 0))
         with m.If(other_asks & (open_bursts == 0) & (is_over | ~owner_asks)):
             m.d.sync += [kernels_turn.eq(~kernels_turn), waited.eq(0)]
+
+        check = Assertions(m, platform)
+        check.stable("turn_lasts_while_a_burst_is_open", kernels_turn, when=open_bursts.any())
         return m

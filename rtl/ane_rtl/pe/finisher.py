@@ -1,4 +1,17 @@
-"""The end of a reduction: scale, epsilon, and a reciprocal or a reciprocal square root."""
+"""The finisher: from the reducer's total to a stored element.
+
+    r = total * final_scale + epsilon
+    o = r, 1 / r or 1 / sqrt(r)
+
+The total is cut to its leading 24 bits, and each step rounds to 11. The inverse of zero is the
+largest number, and the root of a negative one is zero. All of that is `ours`.
+`ane_golden.planar.reduce` is the golden twin.
+
+Worked example: a total of 2049, a final scale of 1/8 and an epsilon of -0.25.
+    2049 / 8        is a tie, and rounds to 256.25
+    r               256
+    1 / sqrt(r)     0.0625
+"""
 
 from amaranth import Cat, Const, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
@@ -28,19 +41,14 @@ _LARGEST = wide.Wide.const({"fraction": 1023, "exponent": 255})
 
 
 class Finisher(wiring.Component):
-    """r = total * final_scale + epsilon; the result is r, 1 / r or 1 / sqrt(r)
-
-    The total is cut to its leading 24 bits, and each step rounds to 11. The inverse of zero is the
-    largest number, and the root of a negative one is zero (all `ours`).
-    Golden: `ane_golden.planar.reduce`.
-
-    Example: 2049 * 0.125 is a tie, and rounds to 256.25. An epsilon of -0.25 makes that 256, whose
-    reciprocal square root is 0.0625.
-
-    Timing: one total at a time, in at most 32 cycles, and 40 more for a reciprocal or a root.
+    """One total at a time, in at most 32 cycles, and 40 more for a reciprocal or a root.
     `o` is a run of one element.
 
-    States: idle, normalise (shift the total up), invert (a bit in three cycles), offer.
+    state      does
+    idle       takes the total's size and sign
+    normalise  shifts its leading one to the top, by eight places or by one
+    invert     finds a bit of the inverse in every three cycles
+    offer      waits for the store, and then for `o.ready`
     """
 
     def __init__(self, config: Config) -> None:

@@ -1,4 +1,11 @@
-"""The planar engine: elementwise operations, pooling and reductions."""
+"""The planar engine: elementwise operations, pooling and reductions.
+
+    i ---> waiting --------> lanes --+--------------------------+--> o
+    '--> fetches   fetched ----^     '--> reducer --> finisher -'
+
+The lanes do the arithmetic of each element, and pool a plain maximum or minimum. A reduction, and
+any other pooling, goes on through the reducer. `ane_golden.planar.compute` is the golden twin.
+"""
 
 from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import wiring
@@ -26,20 +33,13 @@ _RUNS_WAITING = 16
 
 
 class PlanarEngine(wiring.Component):
-    """result = lane(source 1, source 2), element by element, then pooled or reduced
+    """`i` brings one source, with runs in any order: source 1 or, with `streams_second`, source 2.
+    The engine reads the other one itself, at the same places, through `fetches` and `fetched`;
+    `reading` is set while it still needs to. Pooling brings a term for each tap of a run, and the
+    run is of one element if it `uses_reducer`. Any other task brings one term for each run.
 
-    Golden: `ane_golden.planar.compute`.
-
-        i --> waiting --> lanes --+-------------------------+--> o
-        '-> fetches  fetched -^   '--> reducer -> finisher -'
-
-    Ports: `i` brings one source, with runs in any order: source 1 or, with `streams_second`,
-    source 2. The engine reads the other one itself, at the same places, through `fetches` and
-    `fetched`; `reading` is set while it still needs to. A pooling task brings a term for each tap,
-    and every other task one for each run. With `uses_reducer`, pooled runs are of one element.
-
-    Timing: a term a cycle, or every other cycle in an offset-and-gain task. Latency 20, plus that
-    of the other source, plus the reducer's and the finisher's. Back-pressure freezes the lanes.
+    A term a cycle, or every other cycle in an offset-and-gain task. Latency 20, plus that of the
+    other source, plus the reducer's and the finisher's. Back-pressure freezes the lanes.
     """
 
     def __init__(self, config: Config) -> None:
@@ -94,9 +94,9 @@ class PlanarEngine(wiring.Component):
         m.d.comb += self.reading.eq(waiting.o.valid)
         m.d.comb += self.busy.eq(Cat(self.reading, unit.busy, reducer.busy, finisher.busy).any())
 
-        rules = Assertions(m, platform)
-        rules.always("each_answer_has_its_run", waiting.o.valid, when=answered)
-        rules.offer_holds("planar_result_holds", self.o)
+        check = Assertions(m, platform)
+        check.always("each_answer_has_its_run", waiting.o.valid, when=answered)
+        check.offer_holds("planar_result_holds", self.o)
         return m
 
     def _ask(self, m: Module, waiting: Expr, has_second: Expr, is_gain: Expr) -> None:

@@ -1,4 +1,16 @@
-"""One lane of the planar engine. Its operations are `compiler`; how they round is `ours`."""
+"""One lane of the planar engine.
+
+    v = op(a * pre_scale, b) * scale + bias     then, if asked, abs and ReLU
+    o = v                                       in pooling, the largest or least v of a window
+
+Each step rounds to 11 bits. The operations are `compiler`, and how they round is `ours`.
+`ane_golden.planar.compute` is the golden twin.
+
+Worked example: an addition with a scale of 3 and a bias of -6144.
+    2048 + 1        is a tie, and rounds to 2050
+    * 3             is a tie again, and rounds to 6152
+    - 6144          leaves 8, where exact arithmetic gives 3
+"""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import data
@@ -25,26 +37,15 @@ LATENCY = 17
 
 
 class PlanarLane(Lane):
-    """v = relu(abs(op(a * pre_scale, b) * scale + bias)), rounded to 11 bits after each step
+    """Takes a term in every step of its array, and cannot stall. Latency 17.
 
-    ReLU and abs are optional. In pooling, `o` is the largest or smallest v since the `first` term.
-    Golden: `ane_golden.planar.compute`.
-
-        op              is (x + addend) * factor, with
-        none            a          0        1
-        add             a          b        1
-        multiply        a          0        b
-        max, min        a or b     0        1
-        squared sum     a          b        a + b
-        offset, gain    a          b        gain
-
-    Example: 2048 + 1 is a tie, and rounds to 2050. Times a scale of 3 is 6150, a tie again: 6152.
-    A bias of -6144 leaves 8, where exact arithmetic gives 3.
-
-    Timing: `o` follows `i` by 17 steps of the array, and takes a term in each.
-
-    Stages: u (unpack), w (widen), l (load); pre, s (sign); sum1 to sum3, t (total); op, m
-    (multiplied); scale, bias1 to bias3, r (rectified); then the register `kept`.
+    steps  ending in           do
+    3      u, w, l             unpack (or pad), normalise and round the elements
+    2      pre, s              the pre-scale, and both signs
+    4      sum1 to sum3, t     x + addend
+    2      op, m               times factor
+    5      scale, bias1-3, r   the scale and the bias; abs and ReLU
+    1      kept                pool, and begin the store
     """
 
     i: In(Pair)
@@ -53,7 +54,14 @@ class PlanarLane(Lane):
 
     def elaborate(self, platform: object) -> Module:
         # A unit for each operation and a multiplexer behind them would do. But adding 0 and
-        # multiplying by 1 are exact, so one adder and one multiplier serve all, as in the table.
+        # multiplying by 1 are exact, so every operation is (x + addend) * factor:
+        #                  x        addend   factor
+        #   none           a        0        1
+        #   add            a        b        1
+        #   multiply       a        0        b
+        #   max, min       a or b   0        1
+        #   squared sum    a        b        a + b
+        #   offset, gain   a        b        gain
         m, plan = Module(), self.shared.plan
         pre_scale, scale, bias = (
             floats.constant(m, name, plan[name]) for name in ("pre_scale", "pe_scale", "pe_bias")

@@ -1,4 +1,14 @@
-"""Reduces a plane or a window exactly, so that width and order cannot matter (`ours`)."""
+"""The reducer: the sum, maximum or minimum of a plane, or of a window.
+
+    term  = trunc(v * 2**30)        saturating at a v of 2**32
+    total = sum of the terms        or their maximum or minimum; exact
+
+Being exact, the total depends on neither the width nor the order. That is `ours`: how the M1's
+reducer rounds is not known. `ane_golden.planar.reduce` is the golden twin of this and the finisher.
+
+Worked example: 32768, 2**-24 and -32768 are the terms 2**45, 64 and -2**45. Their total is 64,
+which is 2**-24. Adding them in that order, in 11 bits, would give 0.
+"""
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
@@ -30,16 +40,15 @@ def WideRun(config: Config) -> data.StructLayout:
 
 
 class Reducer(wiring.Component):
-    """total = the sum, maximum or minimum of trunc(term * 2^30), over all runs up to a `last`
+    """Takes a run a cycle, and gives a total for each `last` one.
 
-    Golden: `ane_golden.planar.reduce`, with the finisher.
+    Latency log2(`vector_width`) + 4. Back-pressure stalls every stage.
 
-    Example: 257 and seven times 256 give 2049 * 2^30, though no FP16 holds 2049.
-
-    Timing: a run a cycle, and latency log2(`vector_width`) + 4. Back-pressure stalls every stage.
-
-    Stages: l (live lanes), g (on the grid), t2 (signed), one more t for each level of the tree,
-    then the running total, which is `o`.
+    registers  hold
+    l_*        the live lanes' values
+    g_*        their sizes on the grid
+    t2_*       the signed terms; then t3_* and on, one for each level of the tree
+    o          the running total
     """
 
     def __init__(self, config: Config) -> None:
