@@ -87,9 +87,12 @@ def _first_wrong_task(
             rtl_l2 = np.zeros_like(golden.l2)
             if result.route == Route.RESIDENT:
                 start, end = result.l2.base, result.l2.end(result.shape, result.format.size)
-                if end > L2_WINDOW:
+                before_seam = min(end, config.l2_bytes)
+                if before_seam > L2_WINDOW:
                     continue
-                rtl_l2[start:end] = np.frombuffer(driver.read_l2(start, end - start), np.uint8)
+                raw = driver.read_l2(start, before_seam - start)
+                raw += driver.read_l2(0, end - before_seam)
+                rtl_l2.put(np.arange(start, end), np.frombuffer(raw, np.uint8), mode="wrap")
             difference = first_difference(
                 _read(result, rtl_l2, rtl_memory, job), _read(result, golden.l2, golden_memory, job)
             )
