@@ -20,6 +20,7 @@ from ane_fpga.board.top import System
 from ane_sim.build import TOP, Recipe, cached_build
 from ane_sim.lane_loops import LoopExporter
 from ane_sim.native import sources_digest
+from tb.compiler.nets import Net
 from tb.data import DATA, needs_data
 from tb.programs.examples import convolutions, normal, relu_program
 
@@ -88,6 +89,18 @@ def test_a_bus_error_and_then_a_convolution(port):
     on_board = program.run(x, backend="fpga", port=port, compare=False)
     assert on_board.outputs["y"].tobytes() == program.run(x).outputs["y"].tobytes()
     assert on_board.cycles
+
+
+@pytest.mark.regress
+def test_a_device_keeps_an_array_between_jobs_on_the_board(port):
+    net = Net()
+    x = net.input(np.zeros((1, 8), "f4"), name="x")
+    program = openane.compile(net.model(net.Add(x, x, name="y")), config=CONFIG)
+    with openane.Device("fpga", port=port, compare=True) as device:
+        kept = device.zeros((1, 8))
+        device.submit(program, {"x": np.arange(8)}, {"y": kept})
+        (y,) = device.submit(program, {"x": kept}).result().outputs["y"]
+    assert y.tolist() == list(range(0, 32, 4))
 
 
 def test_refusals(port):

@@ -1,4 +1,4 @@
-import sys
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -133,7 +133,11 @@ def test_an_interrupt_fails_the_running_job_only(program, backend, step, monkeyp
 
 
 @on_both
-def test_threads_get_their_own_results(program, backend):
+def test_threads_get_their_own_results(program, backend, monkeypatch):
+    def pause_and_run(*arguments, run=Machine.run):
+        time.sleep(0.002)  # Lets the other threads in, as each call of the simulator does.
+        return run(*arguments)
+
     def count_up(start):
         total = device.zeros((2, 40))
         for n in range(start, start + 20):
@@ -141,13 +145,9 @@ def test_threads_get_their_own_results(program, backend):
             job = device.submit(program, {**ONES, "a": total[1:]})
             assert (job.result().outputs["sum"] == n + 2).all() and total.read()[1, 0] == n + 1
 
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with openane.Device(backend, SMALL) as device, ThreadPoolExecutor(4) as pool:
-            list(pool.map(count_up, range(0, 400, 100)))
-    finally:
-        sys.setswitchinterval(usual)
+    monkeypatch.setattr(Machine, "run", pause_and_run)
+    with openane.Device(backend, SMALL) as device, ThreadPoolExecutor(4) as pool:
+        list(pool.map(count_up, range(0, 400, 100)))
 
 
 @on_both
