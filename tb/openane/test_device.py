@@ -143,6 +143,7 @@ def test_threads_get_their_own_results(program, backend, monkeypatch):
         for n in range(start, start + 20):
             device.submit(program, {**ONES, "a": np.full(40, n)}, {"sum": total[1:]})
             job = device.submit(program, {**ONES, "a": total[1:]})
+            time.sleep(0.001)  # Another thread may now find this job in the queue, and run it.
             assert (job.result().outputs["sum"] == n + 2).all() and total.read()[1, 0] == n + 1
 
     monkeypatch.setattr(Machine, "run", pause_and_run)
