@@ -41,7 +41,7 @@ def drawn(count: int, seed: int) -> tuple[cnn.Array, cnn.Array]:
     """Images and their labels. Each is shrunk as `openane run` shrinks a picture."""
     random, labels = np.random.default_rng(seed), np.arange(count) % len(_STROKES)
     size, bilinear = (_SHRUNK, _SHRUNK), Image.Resampling.BILINEAR
-    images = np.array([_draw(digit, random).resize(size, bilinear) for digit in labels])
+    images = np.array([_draw(int(n), random).resize(size, bilinear) for n in labels])
     return (images[:, None] / 255).astype(np.float32), labels
 
 

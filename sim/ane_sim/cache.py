@@ -6,9 +6,10 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 
 from ane_arch.errors import ToolError
 
@@ -45,7 +46,7 @@ def entry(name: str, fill: Callable[[Path], object], what: str | None = None) ->
     return folder
 
 
-def _locked(folder: Path, what: str | None) -> AcquireReturnProxy:
+def _locked(folder: Path, what: str | None) -> AbstractContextManager[object]:
     lock = FileLock(folder.with_name(f"{folder.name}.lock"))
     try:
         return lock.acquire(blocking=False)

@@ -18,8 +18,6 @@ Worked example: two jobs in queue 4, whose registers start at 0x25000 + 4 * 0x14
     the first job ends          frees slot 1; the second starts     vacant = 0b01
 """
 
-from typing import NamedTuple
-
 from amaranth import Array, Cat, Module, Mux, Signal
 from amaranth.lib import data, wiring
 from amaranth.lib.memory import Memory
@@ -40,18 +38,10 @@ Head = data.StructLayout({"waiting": 1, "slot": 1, "priority": Queue.priority.wi
 """Whether a queue holds a job, and which slot has the older one."""
 
 
-class _SlotRegisters(NamedTuple):
-    bars: Field
-    armed: Field
-    network_id: Field
-    size: Field
-    address: Field
-
-
-_SLOTS = [
-    _SlotRegisters(*(Queue.fields[f"{name}{number}"] for name in _SlotRegisters._fields))
-    for number in (1, 2)
-]
+_SLOTS = (
+    (Queue.bars1, Queue.armed1, Queue.network_id1, Queue.size1, Queue.address1),
+    (Queue.bars2, Queue.armed2, Queue.network_id2, Queue.size2, Queue.address2),
+)
 _ALL_SLOTS = len(_SLOTS) * QUEUES
 _QUEUE_WORDS = QUEUE_STRIDE // 4
 _NETWORK_BITS = Queue.network_id1.width
@@ -170,16 +160,16 @@ class Queues(wiring.Component):
                 m.d.comb += self.closed.eq(~bits(bus.w_data, Queue.status))
             register(Queue.priority, priorities[queue])
             show(m, bus, Queue.vacant, ~locked.word_select(queue, 2), offset)
-            for n, own in enumerate(_SLOTS):
+            for n, (bars, arm, network_id, size, address) in enumerate(_SLOTS):
                 slot = Cat(n, queue)
                 free = ~_bit(locked, slot)
-                register(own.armed, _bit(armed, slot), free)
-                register(own.network_id, network_ids.word_select(slot, _NETWORK_BITS), free)
-                is_bar = (offset >= own.bars.address) & (offset < own.bars.address + 4 * BARS)
-                in_ram = is_bar | offset.matches(own.size.address, own.address.address)
+                register(arm, _bit(armed, slot), free)
+                register(network_id, network_ids.word_select(slot, _NETWORK_BITS), free)
+                is_bar = (offset >= bars.address) & (offset < bars.address + 4 * BARS)
+                in_ram = is_bar | offset.matches(size.address, address.address)
                 with m.If(in_ram):
                     m.d.comb += [bus.r_data.eq(read.data), write.en.eq(bus.write & free)]
-                with m.If(in_ram | (offset == own.armed.address)):
+                with m.If(in_ram | (offset == arm.address)):
                     m.d.comb += self.dropped.eq(bus.write & ~free)
 
         in_slot_2 = (offset >= Queue.size2.address) & (offset < Queue.size1.address)

@@ -92,7 +92,8 @@ class _Stream:
 
     def unpack_round(self, channels: int) -> dict[str, NDArray[Any]]:
         """The fields of a `Kernel` for these channels, without the axis of groups."""
-        task, parts = self._task, {}
+        task = self._task
+        parts: dict[str, NDArray[Any]] = {}
         sums = channels * kernel.phases(task)
         for name, is_there in (("bias", task.bias), ("scale", task.channel_scale)):
             if is_there:
