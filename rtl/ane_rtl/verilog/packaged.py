@@ -32,7 +32,7 @@ class Packaged(wiring.Component):
         # The engine's own reset is synchronous. The synchroniser stretches any pulse over clock
         # edges, and until the first of them the handshakes are masked.
         m = Module()
-        m.domains.sync = ClockDomain(local=True)
+        m.domains.sync = ClockDomain()
         m.submodules.reset = ResetSynchronizer(~self.aresetn)
         m.submodules.engine = engine = self._engine
         wiring.connect(m, wiring.flipped(self.s_axil), engine.s_axil)
