@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from openane.cli import main
+from tb.skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401  Hooks.
 
 # The workers already fill the machine.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
