@@ -1,4 +1,4 @@
-"""Runs one bench or suite on the source that Python finds, up to its first failure.
+"""Runs one bench, suite or test on the source that Python finds, up to its first failure.
 
 It is a process of its own, so that the source can be a mutant's. It prints a `Ruling` as JSON.
 """
@@ -71,10 +71,11 @@ def _wait_briefly(driver, cycle_limit=None, progress=None, wait=Driver.wait):
 
 
 def _by_suite(name):
-    clerk, tests = _Clerk(), SUITES[name]
+    clerk, tests = _Clerk(), SUITES.get(name, [name])
+    plugins = [OneEngine(), clerk] if name in SUITES else [clerk]
     options = ["--exitfirst", "--quiet", "--tb=no", "-p", "no:cacheprovider"]
     with redirect_stdout(sys.stderr), mock.patch.object(Driver, "wait", _wait_briefly):
-        pytest.main([*options, *tests], plugins=[OneEngine(), clerk])
+        pytest.main([*options, *tests], plugins=plugins)
     return clerk.ruling
 
 
@@ -89,9 +90,15 @@ def _build_privately(name, fill, what=None, shared_entry=cache.entry):
     return folder
 
 
+def is_test(name):
+    """Whether a judge is one test, named as pytest names it."""
+    return "::" in name
+
+
 def judge(name):
     # A bench spends its time in Python, and a suite in the design.
-    run, build.HASTY = (_by_suite, "-Og") if name in SUITES else (_by_bench, "-O0")
+    is_suite = name in SUITES or is_test(name)
+    run, build.HASTY = (_by_suite, "-Og") if is_suite else (_by_bench, "-O0")
     with mock.patch.object(cache, "entry", _build_privately):
         return run(name)
 

@@ -2,7 +2,8 @@
 
 Each table there is a source file, and each of its keys a fault: [text that occurs once in the file,
 what replaces it]. A third string says why the fault changes nothing that can be seen; it must then
-survive. `judges` are the benches, or the suites of judge.py, that must catch it, cheapest first.
+survive. `judges` must catch it, cheapest first: benches, suites of judge.py, or tests as
+`FILE::NAME`.
 A fault that has the name of an assertion in the RTL must be caught by that assertion.
 """
 

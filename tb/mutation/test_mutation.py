@@ -1,9 +1,11 @@
 """The list of faults stays true to the source, and the script tells its outcomes apart."""
 
+from pathlib import Path
+
 import pytest
 
 from tb.mutation import __main__ as mutate
-from tb.mutation.judge import SUITES
+from tb.mutation.judge import SUITES, is_test
 from tb.mutation.mutants import ASSERTIONS, MUTANTS, Mutant
 from tb.rtl.benches import BENCHES
 
@@ -18,7 +20,9 @@ def test_a_fault_has_exactly_one_place(mutant):
 
 def test_every_bench_has_a_fault_to_catch():
     assert {mutant.judges[0] for mutant in MUTANTS} >= set(BENCHES)
-    assert {judge for mutant in MUTANTS for judge in mutant.judges} <= {*BENCHES, *SUITES}
+    for judge in {judge for mutant in MUTANTS for judge in mutant.judges} - {*BENCHES, *SUITES}:
+        file, _, name = judge.partition("[")[0].partition("::")
+        assert is_test(judge) and f"def {name}(" in (Path(__file__).parents[2] / file).read_text()
     assert len({mutant.name for mutant in MUTANTS}) == len(MUTANTS) >= 60
     assert sum(bool(mutant.equivalent) for mutant in MUTANTS) <= 0.05 * len(MUTANTS)
 
