@@ -200,6 +200,9 @@ class Device:
         }
         given: dict[str, Any] = dict(inputs)
         given |= {name: np.broadcast_to(np.float16(0), x.shape) for name, x in resident.items()}
+        # Only the host can tell whether an array holds the integers that the model may be given.
+        whole = (v.name for v in model.inputs if np.dtype(v.dtype).kind != "f")
+        given |= {name: resident[name].read() for name in whole if name in resident}
         arrays = model.bind(given)
         with self._lock:
             self._check_open()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ from openane.io import files
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from ane_compiler.pipeline import Prepared
+    from ane_compiler.graph.core import Graph
 
 Inputs = Mapping[str, ArrayLike]
 Calibration = Inputs | Sequence[Inputs] | None
@@ -53,6 +53,7 @@ def compile(
     calibrate: Calibration = None,
     config: Config | str | Path = "m1",
     weights_as_tiles: bool = False,
+    dump: str | Path | None = None,
 ) -> Program:
     """Compile a model for the engine `config`, or any larger one.
 
@@ -63,6 +64,7 @@ def compile(
     inputs to values. `outputs` names tensors to compute instead of the model's own. With
     `calibrate`, a set of typical inputs or a list of them, number ranges are repaired.
     `weights_as_tiles` sends the weights of matrix products by the tile DMA, which changes no bit.
+    `dump` names a folder that gets the graph after each pass, as text.
 
     Raises `InputError`, or `ToolError` without the `models` extra.
     """
@@ -71,8 +73,9 @@ def compile(
     source = open_model(model, outputs, blobs)
     from ane_compiler.pipeline import prepare
 
-    prepared = prepare(source, shapes or {}, constants or {})
-    return build(prepared, calibrate, load_config(config), weights_as_tiles)
+    graph = prepare(source, shapes or {}, constants or {})
+    write = None if dump is None else dumping_to(Path(dump), source.files)
+    return build(graph, calibrate, load_config(config), weights_as_tiles, write)
 
 
 def open_model(
@@ -102,7 +105,7 @@ def open_model(
         return OnnxModel(given, names)
 
 
-def prepare_for(source: Source, inputs: Inputs) -> "tuple[Prepared, dict[str, NDArray[Any]]]":
+def prepare_for(source: Source, inputs: Inputs) -> "tuple[Graph, dict[str, NDArray[Any]]]":
     """Shapes and settings come from the inputs. Also gives the inputs that are left to run on."""
     from ane_compiler.pipeline import prepare
 
@@ -116,13 +119,28 @@ def prepare_for(source: Source, inputs: Inputs) -> "tuple[Prepared, dict[str, ND
 
 
 def build(
-    prepared: "Prepared", calibrate: Calibration, config: Config, weights_as_tiles: bool = False
+    graph: "Graph",
+    calibrate: Calibration,
+    config: Config,
+    weights_as_tiles: bool = False,
+    dump: Callable[[str, str], None] | None = None,
 ) -> Program:
-    if calibrate is not None:
-        prepared = repair(prepared, calibrate)
-    model = prepared.assemble(config, weights_as_tiles=weights_as_tiles).model
-    return Program(model.program, model)
+    from ane_compiler.pipeline import run_passes
+
+    compiled = run_passes(graph, config, calibrate, weights_as_tiles=weights_as_tiles, dump=dump)
+    return Program(compiled.assembly.model.program, compiled.assembly.model)
 
 
-def repair(prepared: "Prepared", calibrate: Inputs | Sequence[Inputs]) -> "Prepared":
-    return prepared.repaired([calibrate] if isinstance(calibrate, Mapping) else calibrate)
+def dumping_to(folder: Path, precious: Sequence[Path]) -> Callable[[str, str], None]:
+    """What writes each pass's result as soon as it is known, so that a refusal leaves them too."""
+
+    def write(name: str, text: str) -> None:
+        files.check_spares(path := folder / f"{name}.txt", *precious)
+        with files.replacing(path) as file:
+            file.write(text.encode())
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    return write

@@ -1,8 +1,9 @@
-"""The compiler from end to end."""
+"""The compiler from end to end: `prepare` imports a model, and `run_passes` does the rest."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,42 +12,62 @@ from ane_arch.config import Config
 from ane_arch.errors import InputError
 from ane_arch.formats import anez
 from ane_compiler.graph.core import Graph
+from ane_compiler.graph.integers import only_compared
 from ane_compiler.graph.ops import Array
+from ane_compiler.graph.text import graph_text
 from ane_compiler.h13.assemble import Assembly, assemble
+from ane_compiler.h13.text import assembly_text
 from ane_compiler.passes.feed_codes import feed_codes
 from ane_compiler.passes.fold import fold
 from ane_compiler.passes.fuse import fuse
 from ane_compiler.passes.repair import repair
+from ane_compiler.passes.split import split_factors
 from ane_compiler.source import Source
 
+Calibration = Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]] | None
+"""Each entry holds one sample of every input, or several, stacked on the first axis."""
 
-@dataclass(frozen=True)
-class Prepared:
-    """A graph that is folded, and can still be run in FP32."""
 
+class Compiled(NamedTuple):
     graph: Graph
-    repairs: tuple[str, ...] = ()
+    """As it was before fusion, when it could still be run in FP32."""
+    assembly: Assembly
 
-    def repaired(self, calibration: Sequence[Mapping[str, ArrayLike]]) -> "Prepared":
-        """Each entry holds one sample of every input, or several, stacked on the first axis."""
-        samples = [sample for entry in calibration for sample in _samples(self.graph, entry)]
-        if not samples:
-            raise InputError("calibration needs at least one sample")
-        graph, notes = repair(self.graph, samples)
-        return Prepared(graph, tuple(notes))
 
-    def assemble(
-        self, config: Config, *, chains: bool = True, weights_as_tiles: bool = False
-    ) -> Assembly:
-        assembly = assemble(
-            fuse(self.graph), config, chains=chains, weights_as_tiles=weights_as_tiles
-        )
-        return replace(assembly, model=replace(assembly.model, repairs=self.repairs))
+def run_passes(
+    graph: Graph,
+    config: Config,
+    calibration: Calibration = None,
+    *,
+    chains: bool = True,
+    weights_as_tiles: bool = False,
+    dump: Callable[[str, str], None] | None = None,
+) -> Compiled:
+    """Every pass, in order. `dump` is given the name of each, and its result as text."""
+
+    def after(name: str, result: Graph) -> Graph:
+        if dump:
+            dump(name, graph_text(result))
+        return result
+
+    samples, compared = _all_samples(graph, calibration), only_compared(graph)
+    graph = after("1-import", graph)
+    graph = after("2-fold", fold(graph))
+    graph = after("3-feed-codes", feed_codes(graph))
+    graph, repairs = repair(graph, samples)
+    graph = after("4-repair", graph)
+    graph = after("5-split", split_factors(graph))
+    fused = after("6-fuse", fuse(graph))
+    assembly = assemble(fused, config, chains=chains, weights_as_tiles=weights_as_tiles)
+    if dump:
+        dump("7-assemble", assembly_text(assembly))
+    model = replace(assembly.model, repairs=tuple(repairs), only_compared=tuple(compared))
+    return Compiled(graph, replace(assembly, model=model))
 
 
 def prepare(
     source: Source, shapes: Mapping[str, Sequence[int]], constants: Mapping[str, ArrayLike]
-) -> Prepared:
+) -> Graph:
     """`constants` fixes inputs for good; `shapes` need only name inputs with open lengths."""
     fixed = {}
     for name, given in constants.items():
@@ -63,7 +84,16 @@ def prepare(
         )
     resolved = {declared.name: declared.resolve(shapes.get(declared.name)) for declared in varying}
     with np.errstate(all="ignore"):
-        return Prepared(feed_codes(fold(source.graph(resolved, fixed))))
+        return source.graph(resolved, fixed)
+
+
+def _all_samples(graph: Graph, calibration: Calibration) -> list[dict[str, Array]]:
+    if calibration is None:
+        return []
+    entries = [calibration] if isinstance(calibration, Mapping) else calibration
+    if not (samples := [sample for entry in entries for sample in _samples(graph, entry)]):
+        raise InputError("calibration needs at least one sample")
+    return samples
 
 
 def _samples(graph: Graph, entry: Mapping[str, ArrayLike]) -> list[dict[str, Array]]:

@@ -2,7 +2,10 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ane_compiler.weights.lost import LostConstant
 
 TOLERANCE = 0.05
 CAVEAT = (
@@ -31,25 +34,6 @@ class Error:
 
 
 @dataclass(frozen=True)
-class Constant:
-    """Elements of a layer's weights, bias or other constant that FP16 cannot hold."""
-
-    role: str
-    becomes: str
-    elements: int
-    total: int
-    example: float
-
-    def __str__(self) -> str:
-        if self.total == 1:
-            return f"the {self.role} {self.example:.3g} rounds to {self.becomes}"
-        return (
-            f"{self.elements:,} of the {self.total:,} elements of the {self.role} round to "
-            f"{self.becomes}, such as {self.example:.3g}"
-        )
-
-
-@dataclass(frozen=True)
 class Layer:
     name: str
     nodes: tuple[tuple[str, str], ...]
@@ -59,7 +43,7 @@ class Layer:
     products: int
     """Those with no zero factor."""
     lost_products: int
-    constants: tuple[Constant, ...]
+    constants: "tuple[LostConstant, ...]"
     guesses: tuple[str, ...]
     """The parts of its arithmetic that are `ours`."""
 

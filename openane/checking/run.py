@@ -8,7 +8,7 @@ from ane_arch.config import Config, load_config
 from ane_arch.errors import InputError
 from ane_compiler.source import Source
 from openane.checking.report import TOLERANCE, Report
-from openane.models import Calibration, Inputs, open_model, prepare_for, repair
+from openane.models import Calibration, Inputs, open_model, prepare_for
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -40,6 +40,5 @@ def check_source(
 
     if not 0 < tolerance < 1:
         raise InputError(f"the tolerance must lie between 0 and 1, not {tolerance}")
-    prepared, varying = prepare_for(source, inputs)
-    repaired = None if calibrate is None else repair(prepared, calibrate)
-    return Trials(source, inputs, varying, tolerance, config).report(prepared, repaired)
+    graph, varying = prepare_for(source, inputs)
+    return Trials(source, inputs, varying, tolerance, config).report(graph, calibrate)

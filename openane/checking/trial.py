@@ -1,7 +1,7 @@
 """Runs a model on the golden model, and compares each layer with FP32 as it is stored."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,15 +11,15 @@ from ane_arch.config import Config
 from ane_arch.errors import InputError
 from ane_arch.memory import DeviceMemory
 from ane_compiler.graph import ops, reference
-from ane_compiler.graph.core import Graph, Value
+from ane_compiler.graph.core import Graph, Node, Value
 from ane_compiler.graph.ops import Array
-from ane_compiler.h13.assemble import Assembly, LayerRecord
+from ane_compiler.h13.assemble import LayerRecord
 from ane_compiler.passes.repair import MASK
-from ane_compiler.pipeline import Prepared
+from ane_compiler.pipeline import Calibration, Compiled, run_passes
 from ane_compiler.source import Source
 from ane_golden.machine import Finished, Machine
 from openane.checking import blame, tasks
-from openane.checking.report import Constant, Error, Layer, Report, Trial
+from openane.checking.report import Error, Layer, Report, Trial
 from openane.display import listing
 from openane.errors import EngineFault
 
@@ -48,13 +48,23 @@ def compare(engine: Array, exact: Array, tolerance: float, is_probability: bool)
     )
 
 
-def _probabilities(graph: Graph) -> set[Value]:
+def _results_of(graph: Graph, is_source: Callable[[Node], bool]) -> set[Value]:
+    """Of such nodes, however they are moved afterwards."""
     found: set[Value] = set()
     for node in graph.nodes:
         only_moved = isinstance(node.op, ops.Rearranging) and found.issuperset(node.inputs)
-        if only_moved or node.origins[-1].kind in _SQUASHING:
+        if only_moved or is_source(node):
             found.add(node.output)
     return found
+
+
+def _tolerances(graph: Graph, tolerance: float) -> dict[str, float]:
+    """Of each output. An integer is right only if it is equal, unless it is a quantised real."""
+    codes = _results_of(graph, lambda node: isinstance(node.op, ops.Round))
+    return {
+        name: tolerance if np.dtype(dtype).kind not in "biu" or value in codes else 0.0
+        for name, (value, dtype, _) in graph.outputs.items()
+    }
 
 
 @dataclass
@@ -74,8 +84,12 @@ class Trials:
     tolerance: float
     config: Config
 
-    def report(self, written: Prepared, repaired: Prepared | None) -> Report:
-        assembly = written.assemble(self.config, chains=False)
+    def report(self, graph: Graph, calibration: Calibration) -> Report:
+        # Without chains the bits are the same, and every layer's result can be read back.
+        written, repaired = run_passes(graph, self.config, chains=False), None
+        if calibration is not None:
+            repaired = run_passes(graph, self.config, calibration, chains=False)
+        assembly = written.assembly
         assembly.model.bind(self.varying)
         arrays = assembly.model.convert(self.varying)
         for name, array in arrays.items():
@@ -87,35 +101,31 @@ class Trials:
             if name not in arrays
         }
         outputs, origin = self.source.reference(settings | arrays), "the model's file"
-        if outputs is None:
-            terminals = written.graph.outputs
+        terminals = written.graph.outputs
+        if outputs is None or any(outputs[n].size != t.value.size for n, t in terminals.items()):
             exact = reference.evaluate(written.graph, arrays, (t.value for t in terminals.values()))
             outputs, origin = (
                 {n: exact[t.value] for n, t in terminals.items()},
                 "the imported graph",
             )
-        again = None
-        if repaired:
-            rebuilt = repaired.assemble(self.config, chains=False)
-            again = self._trial(repaired, rebuilt, arrays, outputs)
         return Report(
-            self._trial(written, assembly, arrays, outputs),
-            again,
+            self._trial(written, arrays, outputs),
+            repaired and self._trial(repaired, arrays, outputs),
             tuple(listing.notes(assembly.model)["host"]),
             f"onnxruntime in FP32, on {origin}",
             self.tolerance,
         )
 
     def _trial(
-        self,
-        prepared: Prepared,
-        assembly: Assembly,
-        inputs: Mapping[str, Array],
-        outputs: Mapping[str, Array],
+        self, compiled: Compiled, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
     ) -> Trial:
-        graph, model, records = prepared.graph, assembly.model, assembly.layers
+        graph, assembly = compiled
+        model, records = assembly.model, assembly.layers
         exact = reference.evaluate(graph, inputs, (record.value for record in records))
-        probabilities, memory = _probabilities(graph), DeviceMemory()
+        probabilities = _results_of(graph, lambda node: node.origins[-1].kind in _SQUASHING)
+        tolerances = _tolerances(graph, self.tolerance)
+        by_value = {graph.outputs[name].value: each for name, each in tolerances.items()}
+        memory = DeviceMemory()
         job = model.program.place(memory, model.bind(inputs))
         layers: list[Layer] = []
         tally = _Tally()
@@ -137,16 +147,16 @@ class Trials:
             tally.guesses.update(tasks.guesses(finished))
             record = records[len(layers)]
             if finished.number == record.tasks[-1]:
-                value = record.value
+                value, tolerance = record.value, by_value.get(record.value, self.tolerance)
                 layers.append(
                     Layer(
                         record.name,
                         tuple((name, kind) for name, kind in record.origins),
-                        compare(read(record), exact[value], self.tolerance, value in probabilities),
+                        compare(read(record), exact[value], tolerance, value in probabilities),
                         tally.saturations,
                         tally.products,
                         tally.lost,
-                        tuple(Constant(*entry) for entry in record.lost),
+                        tuple(record.lost),
                         tuple(sorted(tally.guesses)),
                     )
                 )
@@ -157,7 +167,7 @@ class Trials:
             raise EngineFault(fault)
         results = model.name_outputs(model.program.collect(memory, job))
         errors = {
-            name: compare(results[name], outputs[name], self.tolerance, value in probabilities)
+            name: compare(results[name], outputs[name], tolerances[name], value in probabilities)
             for name, (value, *_) in graph.outputs.items()
         }
         wrong = [graph.outputs[name].value for name, error in errors.items() if error.breaks]

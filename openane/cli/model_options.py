@@ -91,6 +91,8 @@ def print_notes(model: "Model") -> None:
     for label, lines in (("On the host", found["host"]), ("Repair", found["repairs"])):
         for line in lines:
             print(f"{label}: {line}")
+    for line in listing.lost_lines(model):
+        print(line)
 
 
 def classes(model: "Model", outputs: "Arrays") -> dict[str, list[str]]:

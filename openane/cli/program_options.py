@@ -80,7 +80,7 @@ def read(
 
     inputs, calibration = model_options.read_data(options, source.inputs)
     if inputs or needs_inputs:
-        prepared, inputs = models.prepare_for(source, inputs)
+        graph, inputs = models.prepare_for(source, inputs)
     else:
-        prepared = prepare(source, *read_shapes(options, source.inputs))
-    return models.build(prepared, calibration, config, options.weights_as_tiles), inputs
+        graph = prepare(source, *read_shapes(options, source.inputs))
+    return models.build(graph, calibration, config, options.weights_as_tiles), inputs

@@ -9,6 +9,9 @@ from ane_arch.formats.anez import Model
 from ane_arch.modes import TaskType
 from ane_arch.program import Port
 from ane_arch.task import BLOCKS, HEADER, Task
+from openane.display.text import printable
+
+_MOST_LOST = 4
 
 
 def notes(model: Model) -> dict[str, list[str]]:
@@ -17,7 +20,15 @@ def notes(model: Model) -> dict[str, list[str]]:
         f"{lookup.name!r} looks up the rows that {lookup.indices!r} picks"
         for lookup in model.lookups
     ]
-    return {"host": host, "repairs": list(model.repairs)}
+    return {"host": host, "repairs": list(model.repairs), "lost_constants": list(model.lost)}
+
+
+def lost_lines(model: Model) -> list[str]:
+    """The gravest of the constants that FP16 loses. A large model has a few in many layers."""
+    lines = [f"Constant in {printable(sentence)}" for sentence in model.lost[:_MOST_LOST]]
+    if more := len(model.lost) - len(lines):
+        lines.append(f"FP16 loses elements of {more:,} more constants; `compile --json` lists them")
+    return lines
 
 
 def port_line(port: Port) -> str:

@@ -14,6 +14,7 @@ from ane_arch.formats.anec import write_anec
 from ane_arch.formats.anez import Layer
 from ane_compiler import cost
 from openane.backends.interface import Counters, Progress
+from openane.display import listing
 from openane.display.progress import Display, Forecast
 from openane.display.text import printable
 from openane.display.units import counted, roughly
@@ -94,6 +95,7 @@ class _Simulation:
 class _Run:
     def __init__(self, points: list[Point], store: Store, spool: Spool, display: Display) -> None:
         self._points, self._store, self._spool, self._display = points, store, spool, display
+        self._noted: set[str] = set()
         self.rows: dict[int, Row] = {}
         self.simulations: dict[str, _Simulation] = {}
 
@@ -146,6 +148,10 @@ class _Run:
     def _compile(self, number: int, point: Point) -> None:
         program, config = point.prepare()
         layers = program.model.layers if program.model else ()
+        for line in listing.lost_lines(program.model) if program.model else ():
+            if (note := printable(f"{point.name}: {line}")) not in self._noted:
+                self._noted.add(note)
+                self._display.say(note)
         identity = Identity.of(program.compiled, config)
         if samples := self._store.find(identity):
             self.rows[number] = Row(point, Profile(config, samples, layers), reused=True)

@@ -28,11 +28,11 @@ def saved(network, folder):
     return folder / "a.mlmodel"
 
 
-def save_converted(folder, build, shape, target):
+def save_converted(folder, build, shape, target, **options):
     """The path of `build(x)` as an ML Program or, for iOS14, as a NeuralNetwork."""
     is_network, version = target == "iOS14", ct.target[target]
     program = mb.program([mb.TensorSpec(shape)], opset_version=version)(lambda x: build(x))
-    options = {} if is_network else {"compute_precision": ct.precision.FLOAT32}
+    options |= {} if is_network else {"compute_precision": ct.precision.FLOAT32}
     with warnings.catch_warnings(action="ignore"):
         model = ct.convert(
             program,
@@ -48,7 +48,7 @@ def save_converted(folder, build, shape, target):
 
 def fp32(path, inputs, outputs=()):
     """The importer's own reading of a model."""
-    graph = models.prepare_for(models.open_model(path, outputs), inputs)[0].graph
+    graph = models.prepare_for(models.open_model(path, outputs), inputs)[0]
     values = [output.value for output in graph.outputs.values()]
     found = reference.evaluate(graph, inputs, values)
     return [found[value] for value in values]

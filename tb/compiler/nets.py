@@ -34,7 +34,7 @@ class Net:
         self.inputs[name] = array
         return name
 
-    def _name(self, operand):
+    def constant(self, operand):
         if isinstance(operand, str):
             return operand
         array = np.asarray(operand)
@@ -46,18 +46,18 @@ class Net:
         def add(*operands, results=1, name=None, **attributes):
             name = name or f"{kind.lower()}{len(self.nodes)}"
             outputs = [name] if results == 1 else [f"{name}.{n}" for n in range(results)]
-            inputs = list(map(self._name, operands))
+            inputs = list(map(self.constant, operands))
             self.nodes.append(helper.make_node(kind, inputs, outputs, name, **attributes))
             return name if results == 1 else outputs
 
         return add
 
-    def model(self, *outputs):
+    def model(self, *outputs, infer=True):
         described = map(helper.make_empty_tensor_value_info, outputs)
         graph = helper.make_graph(self.nodes, "net", self.declared, described, self.initializers)
         opsets = [helper.make_opsetid("", self.opset)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
-        return onnx.shape_inference.infer_shapes(model)
+        return onnx.shape_inference.infer_shapes(model) if infer else model
 
     def save(self, folder, *outputs):
         """The paths of the model and of its inputs."""

@@ -6,6 +6,7 @@ import openane
 from ane_arch.config import NAMED
 from ane_arch.modes import Activation, Route, TaskType
 from ane_compiler.graph import ops
+from ane_compiler.pipeline import run_passes
 from openane import models
 from tb.compiler.nets import TINY_L2, Net
 
@@ -76,8 +77,8 @@ def test_bits_depend_on_neither_l2_nor_chaining():
     tiled = net.agrees(y, config=TINY_L2)
     assert all(task.result_route != Route.RESIDENT for task in tasks_of(tiled))
     assert np.array_equal(tiled.run(net.inputs, config=TINY_L2).outputs[y], wanted)
-    prepared, _ = models.prepare_for(models.open_model(net.model(y), ()), net.inputs)
-    apart = prepared.assemble(NAMED["m1"], chains=False).model
+    graph, _ = models.prepare_for(models.open_model(net.model(y), ()), net.inputs)
+    apart = run_passes(graph, NAMED["m1"], chains=False).assembly.model
     assert np.array_equal(openane.Program(apart.program, apart).run(net.inputs).outputs[y], wanted)
 
 
@@ -98,6 +99,7 @@ def test_a_chain_of_products_transposes_only_at_its_ends():
 def test_nothing_is_repaired_unasked():
     net = Net()
     y = net.MatMul(net.input(net.normal(4, 64, scale=0.001)), net.normal(64, 4, scale=0.001))
-    prepared, _ = models.prepare_for(models.open_model(net.model(y), ()), net.inputs)
-    (node,) = prepared.graph.nodes
-    assert isinstance(node.op, ops.Linear) and not node.op.shift and not prepared.repairs
+    graph, _ = models.prepare_for(models.open_model(net.model(y), ()), net.inputs)
+    graph, assembly = run_passes(graph, NAMED["m1"])
+    (node,) = graph.nodes
+    assert isinstance(node.op, ops.Linear) and not node.op.shift and not assembly.model.repairs

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from hypothesis import strategies as st
 import openane
 from tb.compiler.apple import ct, mb, save_converted
 from tb.compiler.nets import Net, assert_close
-from tb.data import DATA, needs_data
 
 CONV = """program(1.3)
 [buildInfo = dict<string, string>({{"coremltools-version", "9.0"}})]
@@ -41,17 +41,56 @@ def test_text_with_its_weights_in_memory_or_on_disk(tmp_path):
         assert np.array_equal(got[0, :, 0], np.vstack([WEIGHTS @ x, -1.5 * WEIGHTS @ x]))
 
 
-@needs_data
-def test_the_matmul_program_of_the_m4_notes_runs_as_written(command, tmp_path):
-    notes = (DATA / "background" / "m4-notes.txt").read_text(encoding="utf-8")
-    (text,) = re.findall(r"^program\(1\.3\).*?-> \(out\);\s*}", notes, re.DOTALL | re.MULTILINE)
-    (tmp_path / "a.mil").write_text(text, encoding="utf-8")
-    net = Net()
-    x, w = net.integers(1024, 1024, most=1), net.integers(1024, 1024, most=1)
-    np.savez(tmp_path / "in.npz", x=x, w=w)
-    files = ("--input", tmp_path / "in.npz", "--output", tmp_path / "out.npz")
-    assert command("run", tmp_path / "a.mil", *files)[0] == 0
-    assert np.array_equal(np.load(tmp_path / "out.npz")["out"], (x @ w)[None, :, None])
+def test_a_matmul_of_rows_is_refused_with_the_reshape_that_mends_it():
+    def program(x, w, y):
+        head = f"program(1.3) {{ func main<ios18>(tensor<fp16, {x}> x, tensor<fp16, {w}> w) {{"
+        return f"{head} tensor<fp16, {y}> y = matmul(x = x, y = w); }} -> (y); }}"
+
+    with pytest.raises(openane.InputError, match=re.escape("to [1, 1, 3, 4] and [1, 1, 4, 5]")):
+        openane.compile(program([1, 3, 1, 4], [1, 4, 1, 5], [1, 3, 1, 5]))
+    x, w = Net().integers(3, 4), Net().integers(4, 5)
+    mended = openane.compile(program([1, 1, 3, 4], [1, 1, 4, 5], [1, 1, 3, 5]))
+    assert np.array_equal(mended.run({"x": x, "w": w}).outputs["y"][0, 0], x @ w)
+
+
+@pytest.mark.parametrize(
+    ("length", "size", "stride", "pad", "excludes", "wanted"),
+    [
+        (7, 2, 3, 0, False, [0.5, 3.5, 3]),  # Core ML's own, in apple/coremltools pull 2844.
+        (7, 2, 3, 0, True, [0.5, 3.5, 6]),
+        (6, 3, 2, 1, False, [1 / 3, 2, 4, 5 / 3]),
+        (5, 2, 2, 1, False, [0, 1.5, 3.5]),
+    ],
+)
+def test_an_average_counts_the_overhang_as_padding(
+    tmp_path, length, size, stride, pad, excludes, wanted
+):
+    window = {"kernel_sizes": [size], "strides": [stride], "pad_type": "custom", "pad": [pad] * 2}
+    pool = partial(mb.avg_pool, ceil_mode=True, exclude_padding_from_average=excludes, name="y")
+    path = save_converted(tmp_path, lambda x: pool(x=x, **window), (1, 1, length), "iOS18")
+    got = openane.compile(path).run({"x": np.arange(length)}).outputs["y"]
+    np.testing.assert_allclose(got.ravel(), wanted, rtol=0.002)
+
+
+def test_each_function_of_a_package_has_its_own_colour_order(tmp_path):
+    functions = ct.utils.MultiFunctionDescriptor()
+    for order in ("RGB", "BGR"):
+        image = ct.ImageType("x", shape=(1, 3, 2, 2), color_layout=ct.colorlayout[order])
+        (tmp_path / order).mkdir()
+        build = partial(mb.reduce_max, axes=[2, 3], name="y")
+        path = save_converted(
+            tmp_path / order,
+            lambda x, build=build: build(x=x),
+            (1, 3, 2, 2),
+            "iOS18",
+            inputs=[image],
+        )
+        functions.add_function(str(path), "main", order)
+    pixels = np.broadcast_to(np.reshape([200, 100, 10], (3, 1, 1)), (3, 2, 2))
+    for order, wanted in (("RGB", [200, 100, 10]), ("BGR", [10, 100, 200])):
+        functions.default_function_name = order
+        ct.utils.save_multifunction(functions, str(both := tmp_path / f"{order}.mlpackage"))
+        assert openane.compile(both).run({"x": pixels}).outputs["y"].tolist() == [wanted]
 
 
 @pytest.mark.parametrize("element", ["bool", "fp16"])

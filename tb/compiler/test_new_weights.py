@@ -79,7 +79,7 @@ LAYERS = {
     "moved": (lambda n, x: n.MatMul(x, n.Transpose(n.Cast(n.normal(5, 18).astype("f2"), to=1))), 1),
     "scaled": (lambda n, x: n.Mul(n.MatMul(x, n.Mul(n.normal(18, 5), n.normal(5))), 0.3), 3),
     "stacked": (lambda n, x: n.MatMul(x, n.normal(4, 18, 5)), 1),
-    "tied": (lambda n, x: n.MatMul(n.MatMul(x, w := n._name(n.weights(18, 18))), w), 1),
+    "tied": (lambda n, x: n.MatMul(n.MatMul(x, w := n.constant(n.weights(18, 18))), w), 1),
     "embedded": (lambda n, x: n.Add(x, n.Gather(n.normal(9, 18), n.input(np.array([3])))), 1),
 }
 
@@ -237,7 +237,7 @@ def test_every_cause_is_named():
 
 def test_a_weight_that_is_also_used_beyond_the_formulas_is_fixed():
     net = Net()
-    w = net._name(net.normal(4, 4))
+    w = net.constant(net.normal(4, 4))
     program = net.agrees(net.Add(net.MatMul(net.input(net.normal(4, 4)), w), net.Exp(w)))
     assert not program.weights and "compiled into" in refusal(program, {w: np.eye(4)})
 

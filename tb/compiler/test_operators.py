@@ -4,37 +4,39 @@ import numpy as np
 import pytest
 
 import openane
+from ane_compiler.graph.reference import run_onnx
 from tb.compiler.nets import TINY_L2, Net, assert_close
 
-TABLE = 0.02
-FUNCTIONS = (
-    "Sigmoid", "Tanh", "Gelu", "Erf", "Exp", "Sin", "Cos", "Floor", "Ceil", "Round", "Sign",
-    "LeakyRelu", "HardSigmoid", "HardSwish", "Elu", "Selu", "Celu", "Mish", "Softplus", "Softsign",
-    "ThresholdedRelu", "Softmax", "LogSoftmax", "LpNormalization", "ReduceL1", "ReduceL2",
-    "ReduceLogSumExp", "ReduceSumSquare",
-)  # fmt: skip
 
-
-@pytest.mark.parametrize("kind", FUNCTIONS)
-def test_functions(kind):
+@pytest.mark.parametrize(
+    "kind",
+    ["Softmax", "LogSoftmax", "LpNormalization", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"],
+)
+def test_functions_of_a_row(kind):
     net = Net(opset=20)
-    x = net.input(np.linspace(-5, 5, 161, dtype=np.float32).reshape(7, 23))
-    net.agrees(getattr(net, kind)(x), within=TABLE)
+    x = net.input(np.arange(1, 162, dtype=np.float32).reshape(23, 7).T / 32)
+    model = net.model(y := getattr(net, kind)(x, *[[1]] * kind.startswith("Reduce")))
+    got = openane.compile(model).run(net.inputs).outputs[y]
+    np.testing.assert_allclose(got, *run_onnx(model, net.inputs), rtol=0.004)
 
 
-@pytest.mark.parametrize("kind", ["Sqrt", "Reciprocal", "Log", -0.5, 0.3, 3.0, -2.0])
-def test_range_reduced_tables_hold_over_many_binades(kind):
+@pytest.mark.parametrize("is_constant", [True, False])
+@pytest.mark.parametrize(
+    "powers", [[3, 2, 1, 2], [2, 2, 2, 2], [0, -1, -2, 5], [-3, -2, -2, -1], [3, -2, 0, 1.5]]
+)
+def test_powers_of_negative_numbers(powers, is_constant):
+    net, powers = Net(), np.float32(powers)
+    x = net.input(np.float32([[-2, -1.5, -3, 2], [-0.5, 3, -1, 2.5], [1, -1, 0.25, 7]]))
+    model = net.model(y := net.Pow(x, powers if is_constant else net.input(powers)))
+    got = openane.compile(model).run(net.inputs).outputs[y]
+    np.testing.assert_allclose(got, *run_onnx(model, net.inputs), rtol=0.005)
+    assert openane.check(model, net.inputs).passed
+
+
+def test_a_power_that_is_no_real_number_fails_the_check():
     net = Net()
-    x = net.input(
-        np.geomspace(2**-4, 2**4 if isinstance(kind, float) else 2**13, 999, dtype="f2").astype(
-            "f4"
-        )
-    )
-    y = net.Pow(x, kind) if isinstance(kind, float) else getattr(net, kind)(x)
-    got = net.agrees(y).run(net.inputs).outputs[y]
-    functions = {"Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Log": np.log}
-    wanted = functions.get(kind, lambda v: v**kind)(net.inputs[x])
-    np.testing.assert_allclose(got, wanted, rtol=0.005, atol=0.002 * (kind == "Log"))
+    y = net.Pow(net.input(np.float32([-4, 4])), net.input(np.float32([0.5, 0.5])))
+    assert not openane.check(net.model(y), net.inputs).passed
 
 
 def test_a_masked_token_gets_no_weight():
@@ -151,7 +153,7 @@ def test_dynamic_quantisation_with_sums_beyond_fp16():
     net = Net()
     q, step, zero = net.DynamicQuantizeLinear(net.input(net.normal(7, 384)), results=3)
     sums = net.MatMulInteger(q, net.integers(384, 20, most=127).astype(np.int8), zero)
-    net.agrees(net.Mul(net.Cast(sums, to=1), net.Mul(step, 0.01)), within=TABLE)
+    net.agrees(net.Mul(net.Cast(sums, to=1), net.Mul(step, 0.01)), within=0.02)
 
 
 @pytest.mark.parametrize("pads", [[1, 1, 1, 1], [1, 1, 0, 0], [0, 0, 1, 1], [0, 1, 2, 0]])

@@ -1,6 +1,9 @@
 """`openane check`, and the repairs of `--calibrate`."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -109,6 +112,34 @@ def test_a_faint_probability_is_judged_by_its_absolute_error():
     y = net.Sigmoid(net.input(np.full(5, -12, "f4")))
     report = openane.check(net.model(y), net.inputs)
     assert report.as_written.outputs[y].relative == 1 and report.passed
+
+
+@pytest.mark.parametrize(
+    ("kind", "operands", "window", "wanted"),
+    [
+        ("Conv", [[[[1.0]]]], {"strides": [4]}, [0, 4]),
+        ("AveragePool", [], {"kernel_shape": [1], "strides": [4]}, [0, 4]),
+        ("MaxPool", [], {"kernel_shape": [3], "dilations": [2]}, [2, 3, 4, 5, 6, 7, 6, 7]),
+    ],
+)
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+def test_same_padding_that_onnxruntime_misreads(kind, operands, window, wanted, mode):
+    net = Net()
+    x = net.input(np.arange(8, dtype=np.float32).reshape(1, 1, 8))
+    model = net.model(y := getattr(net, kind)(x, *operands, auto_pad=mode, **window))
+    assert openane.compile(model).run(net.inputs).outputs[y].ravel().tolist() == wanted
+    report = openane.check(model, net.inputs)
+    assert report.passed and report.reference.endswith("the imported graph")
+
+
+def test_onnxruntime_is_told_to_send_no_telemetry(tmp_path):
+    net = Net()
+    model, inputs = net.save(tmp_path, net.Relu(net.input(net.normal(2))))
+    home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    inherited = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
+    command = [sys.executable, "-m", "openane", "check", model, "--input", inputs]
+    subprocess.run(command, env=inherited | home, check=True, capture_output=True)
+    assert not list(tmp_path.rglob("*onnxruntime*"))
 
 
 def test_the_command_reports_text_json_and_a_plot(command, tmp_path):

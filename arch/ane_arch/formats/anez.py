@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ane_arch.errors import InputError
 from ane_arch.formats import anec, recipe
+from ane_arch.formats.guards import Guard, exactly
 from ane_arch.formats.recipe import Recipe
 from ane_arch.formats.upgrade import upgrade
 from ane_arch.modes import Format
@@ -98,6 +99,13 @@ class Model:
     layers: tuple[Layer, ...] = ()
     repairs: tuple[str, ...] = ()
     recipe: Recipe = field(default_factory=Recipe, repr=False)
+    lost: tuple[str, ...] = ()
+    """A sentence for each constant that FP16 turns into zero or infinity, the gravest first."""
+    guards: tuple[Guard, ...] = ()
+    guard_bar: int | None = None
+    """Of the output in which the engine leaves two numbers for each guard that has no input."""
+    only_compared: tuple[str, ...] = ()
+    """Integer inputs that FP16 may round, as the engine only compares them with small numbers."""
 
     def layer_of_each_task(self) -> list[Layer]:
         return [layer for layer in self.layers for _ in range(layer.tasks)]
@@ -120,15 +128,31 @@ class Model:
     def bind(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """What each port of the program is given. This is all that the host computes."""
         arrays = self.convert(inputs)
+        for v in self.inputs:
+            if v.bar and np.dtype(v.dtype).kind in "iu" and v.name not in self.only_compared:
+                exactly(arrays[v.name], np.float16, f"input {v.name!r}")
+        for guard in self.guards:
+            if guard.input is not None:
+                guard.check(arrays[guard.input])
         by_bar = {variable.bar: arrays[variable.name] for variable in self.inputs}
         by_bar |= {lookup.bar: lookup.rows(arrays[lookup.indices]) for lookup in self.lookups}
         return {port.name: by_bar[port.bar].reshape(port.shape) for port in self.program.inputs}
 
+    @property
+    def engine_guards(self) -> list[Guard]:
+        return [guard for guard in self.guards if guard.input is None]
+
     def name_outputs(self, ports: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        with np.errstate(invalid="ignore"):
-            return {
-                v.name: ports[f"bar{v.bar}"].reshape(v.shape).astype(v.dtype) for v in self.outputs
-            }
+        """Raises `InputError` if the inputs led to an integer that is not exact."""
+        for number, guard in enumerate(self.engine_guards):
+            guard.check(ports[f"bar{self.guard_bar}"].reshape(-1, 2)[number])
+        outputs = {}
+        for v in self.outputs:
+            array, is_real = ports[f"bar{v.bar}"].reshape(v.shape), np.dtype(v.dtype).kind == "f"
+            outputs[v.name] = (
+                array.astype(v.dtype) if is_real else exactly(array, v.dtype, f"output {v.name!r}")
+            )
+        return outputs
 
 
 def write_anez(model: Model) -> bytes:
@@ -143,6 +167,10 @@ def write_anez(model: Model) -> bytes:
         ],
         "layers": list(map(asdict, model.layers)),
         "repairs": model.repairs,
+        "lost": model.lost,
+        "guards": list(map(asdict, model.guards)),
+        "guard_bar": model.guard_bar,
+        "only_compared": model.only_compared,
     }
     described, arrays = recipe.describe(model.recipe)
     members = {
@@ -209,20 +237,31 @@ def _read(archive: zipfile.ZipFile) -> Model:
         ),
         tuple(map(str, description["repairs"])),
         found,
+        tuple(map(str, description.get("lost", ()))),
+        tuple(
+            Guard(str(x["name"]), int(x["lowest"]), int(x["highest"]), x["input"])
+            for x in description.get("guards", ())
+        ),
+        description.get("guard_bar"),
+        tuple(map(str, description.get("only_compared", ()))),
     )
 
 
 def _checked(model: Model) -> Model:
     shapes = {variable.name: variable.shape for variable in model.inputs}
+    described: dict[int | None, tuple[bool, int]]
     described = {v.bar: (False, math.prod(v.shape)) for v in model.inputs if v.bar is not None}
     described |= {v.bar: (True, math.prod(v.shape)) for v in model.outputs if v.bar is not None}
     for lookup in model.lookups:
         described[lookup.bar] = False, math.prod(shapes[lookup.indices] + lookup.table.shape[1:])
+    if guarded := len(model.engine_guards):
+        described[model.guard_bar] = True, 2 * guarded
     found = {port.bar: (port.is_output, math.prod(port.shape)) for port in model.program.ports}
     counts = [layer.tasks for layer in model.layers]
     if (
         described != found
-        or len(model.outputs) != len(model.program.outputs)
+        or len(model.outputs) + bool(guarded) != len(model.program.outputs)
+        or not {guard.input for guard in model.guards} <= {None, *shapes}
         or any(size < 1 for v in model.outputs for size in v.shape)
         or sum(counts) != model.program.task_count
         or min(counts) < 0

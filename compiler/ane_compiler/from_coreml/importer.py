@@ -17,6 +17,8 @@ class Importer(Source):
     """Those that are asked for."""
     labels: dict[str, tuple[str, ...]]
     """The classes of a classifier's output."""
+    whole_types: Mapping[str, str]
+    """Of the tensors that hold integers or booleans."""
     bgr_inputs: Collection[str] = ()
     """Images are always given as RGB; the engine turns these round."""
 
@@ -41,7 +43,9 @@ class Importer(Source):
             if name not in values or not values[name].size:
                 choices = ", ".join(map(repr, self.own_outputs))
                 raise InputError(f"no tensor is named {name!r}; the model's outputs are {choices}")
-            graph.outputs[name] = Terminal(values[name], "float32", self.labels.get(name, ()))
+            dtype = self.whole_types.get(name, "float32")
+            graph.outputs[name] = Terminal(values[name], dtype, self.labels.get(name, ()))
+            o.integers.output(name, graph.outputs[name])
         if not graph.outputs:
             raise InputError("the model has no outputs")
         return graph

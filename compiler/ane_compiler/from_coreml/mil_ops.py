@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ane_compiler.from_coreml import mil_weights
+from ane_compiler.from_coreml.mil import DTYPES
 from ane_compiler.from_coreml.mil_call import Call, Converter
 from ane_compiler.from_coreml.operators import Bounds, Operators
 from ane_compiler.graph import compound
@@ -68,24 +69,41 @@ def _pool(o: Operators, n: Call) -> Value:
     if n.kind != "avg_pool":
         return o("MaxPool" if n.kind == "max_pool" else "LpPool", n.x, **window)
     counts_padding = not n.get("exclude_padding_from_average", False)
+    if counts_padding and window["ceil_mode"] and "SAME" not in window.get("auto_pad", ""):
+        window = _overhang_as_padding(window, n.x.shape[2:])
     return o("AveragePool", n.x, count_include_pad=int(counts_padding), **window)
 
 
-def _matmul(o: Operators, n: Call) -> Value:
-    def product(*operands: Value) -> list[Value]:
-        flags = (n.get("transpose_x", False), n.get("transpose_y", False))
-        return [
-            o.c.swap_last(v) if f and v.rank > 1 else v
-            for v, f in zip(operands, flags, strict=True)
-        ]
+def _overhang_as_padding(window: dict[str, Any], lengths: Sequence[int]) -> dict[str, Any]:
+    """Core ML divides a window that `ceil_mode` adds by the whole kernel, and ONNX does not
+    (apple/coremltools pull 2844)."""
+    sizes, strides = np.array(window["kernel_shape"]), np.array(window["strides"])
+    before, after = np.reshape(window.get("pads", [0] * 2 * len(lengths)), (2, -1))
+    last = -((sizes - before - after - lengths) // strides) * strides
+    # coremltools' shape inference drops a window that starts in the padding, if there is any.
+    last -= strides * ((2 * (last - lengths) >= before + after) & (before + after > 0))
+    after = np.maximum(last + sizes - before - lengths, 0)
+    pads = [*before.tolist(), *after.tolist()]
+    return {"kernel_shape": window["kernel_shape"], "strides": window["strides"], "pads": pads}
 
-    a, b = product(n.x, n["y"])
-    rows = all(v.rank == 4 and v.shape[2] == 1 for v in (n.x, n["y"]))
-    if rows and a.shape[-1] != b.shape[-2]:
-        # Notes on the M4 write a C by S matrix as [1, C, 1, S] even here. Core ML's own rules
-        # reject that, so this reading is `ours`.
-        y = o("MatMul", *product(*(o("Squeeze", v, [2]) for v in (n.x, n["y"]))))
-        return o("Unsqueeze", y, [2])
+
+def _matmul(o: Operators, n: Call) -> Value:
+    a, b = (
+        o.c.swap_last(n[name])
+        if n.get(f"transpose_{name}", False) and n[name].rank > 1
+        else n[name]
+        for name in "xy"
+    )
+    if (
+        all(n[name].rank == 4 and n[name].shape[2] == 1 for name in "xy")
+        and a.shape[3] != b.shape[2]
+    ):
+        # The engine's usual layout invites this.
+        first, second = ([x.shape[0], 1, x.shape[1], x.shape[3]] for x in (n.x, n["y"]))
+        raise Unsupported(
+            f"shapes {a.shape} and {b.shape} cannot be multiplied, as the last two axes are the "
+            f"matrices; reshape the operands to {first} and {second}"
+        )
     return o("MatMul", a, b)
 
 
@@ -238,7 +256,7 @@ def _cast(o: Operators, n: Call) -> Value:
     if target.startswith("fp"):
         return n.x
     if n.x.constant is not None:
-        return constant(n.x.constant.astype(np.bool_ if target == "bool" else np.int64))
+        return constant(n.x.constant.astype(DTYPES[target]))
     is_input = any(t.value is n.x and "int" in t.dtype for t in o.c.graph.inputs.values())
     if target == "bool":
         return o.differ(n.x, 0.0)

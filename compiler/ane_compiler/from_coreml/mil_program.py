@@ -18,7 +18,12 @@ from ane_compiler.from_onnx.walk import NO_CONVERTER
 from ane_compiler.graph.allowance import check_count
 from ane_compiler.graph.composer import Unsupported, constant
 from ane_compiler.graph.core import Value
+from ane_compiler.graph.integers import Role, is_integer
 from ane_compiler.source import Declared, reading
+
+_INTEGER_ROLES: dict[str, Role] = {
+    "cast": "cast", "reduce_argmax": "position", "reduce_argmin": "position", "quantize": "codes",
+}  # fmt: skip
 
 
 class MilProgram(Importer):
@@ -38,7 +43,8 @@ class MilProgram(Importer):
         named = [*function.inputs.items(), *(x for o in function.operations for x in o.outputs)]
         if twice := [name for name, count in Counter(n for n, _ in named).items() if count > 1]:
             raise InputError(f"the program defines {', '.join(map(repr, twice))} more than once")
-        self._booleans = {name for name, type in named if type.element == "bool"}
+        types = {name: mil.DTYPES.get(type.element, "") for name, type in named}
+        self.whole_types = {n: t for n, t in types.items() if is_integer(t) or t == "bool"}
         for operation in function.operations:
             if operation.kind == "classify":
                 self._classify(operation, function)
@@ -75,10 +81,12 @@ class MilProgram(Importer):
                 declared.update(name for name, _ in operation.outputs)
                 self._operation(o, operation, values, declared)
 
-    def _is_boolean(self, argument: mil.Argument) -> bool:
+    def _type(self, argument: mil.Argument) -> str:
         if isinstance(argument, mil.Reference):
-            return argument.name in self._booleans
-        return isinstance(argument, np.ndarray) and argument.dtype == np.bool_
+            return self.whole_types.get(argument.name, "float32")
+        if isinstance(argument, mil.Blob):
+            return mil.DTYPES.get(argument.type.element, "")
+        return argument.dtype.name
 
     def _operation(
         self, o: Operators, operation: mil.Operation, values: dict[str, Value], declared: set[str]
@@ -103,11 +111,19 @@ class MilProgram(Importer):
             for role, bound in operation.arguments.items()
         }
         booleans = [
-            name for name, bound in operation.arguments.items() if any(map(self._is_boolean, bound))
+            name for name, bound in operation.arguments.items() if "bool" in map(self._type, bound)
         ]
+        before = o.integers.mark()
         results = CONVERTERS[operation.kind](o, Call(operation.kind, arguments, booleans))
         results = [results] if isinstance(results, Value) else results
         o.c.allowance.spend_on(results, (x for bound in arguments.values() for x in bound))
+        o.integers.keep_exact(
+            before,
+            _INTEGER_ROLES.get(operation.kind, "plain"),
+            next(map(self._type, operation.arguments.get("x", ())), "float32"),
+            self.whole_types.get(operation.outputs[0][0], "float32"),
+            results,
+        )
         for (name, (element, shape)), value in zip(operation.outputs, results, strict=True):
             agrees = len(shape) == value.rank and all(
                 size in (None, own) for size, own in zip(shape, value.shape, strict=True)

@@ -41,20 +41,21 @@ def open_coreml(path: Path, outputs: Sequence[str]) -> Importer:
         file = _root_model(path, folder) if path.is_dir() else path
         spec = Model_pb2.Model.FromString(read_model(file))
         description, kind = spec.description, spec.WhichOneof("Type") or "empty"
+        # A package of several functions describes each by itself.
+        name = description.defaultFunctionName or "main"
+        features = next((f for f in description.functions if f.name == name), description).input
         source: Importer
         if kind.startswith("neuralNetwork"):
             source = Network(description, getattr(spec, kind), list(outputs))
             source.files = folder.files(file)
         elif kind == "mlProgram":
-            function = mil_proto.read_function(
-                spec.mlProgram, description.defaultFunctionName or "main"
-            )
+            function = mil_proto.read_function(spec.mlProgram, name)
             source = MilProgram(function, mil.Blobs({}, file, folder), list(outputs))
-            usual = {feature.name: _usual_shape(feature.type) for feature in description.input}
+            usual = {feature.name: _usual_shape(feature.type) for feature in features}
             source.inputs = [replace(given, usual=usual.get(given.name)) for given in source.inputs]
         else:
             raise InputError(f"{path}: the model is {kind}, not a neural network or an ML Program")
-        images = {feature.name: feature.type.imageType for feature in description.input}
+        images = {feature.name: feature.type.imageType for feature in features}
         source.bgr_inputs = [
             name for name, image in images.items() if image.colorSpace == image.BGR
         ]

@@ -23,6 +23,10 @@ class Network(Importer):
         self._network = network
         self._is_exact = network.arrayInputShapeMapping != 0
         self._images = {f.name for f in description.input if f.type.HasField("imageType")}
+        arrays = {f.name: f.type.multiArrayType for f in (*description.input, *description.output)}
+        self.whole_types = {
+            n: "int32" for n, array in arrays.items() if array.dataType == array.INT32
+        }
         self.inputs = list(map(self._declared, description.input))
         self.own_outputs, self.labels = [output.name for output in description.output], {}
         self._scores = ""
@@ -54,7 +58,9 @@ class Network(Importer):
             shape = (None,) * (not self._is_exact) + shape
         else:
             raise InputError(f"input {feature.name!r} is neither an array nor an image")
-        return Declared(feature.name, shape, "float32", usual=usual)
+        return Declared(
+            feature.name, shape, self.whole_types.get(feature.name, "float32"), usual=usual
+        )
 
     def convert(self, o: Operators, values: dict[str, Value]) -> None:
         network = self._network
@@ -87,6 +93,9 @@ class Network(Importer):
             is_vector = not network.arrayInputShapeMapping and y.shape[-2:] == (1, 1)
             with o.converting(name, "output"):
                 values[name] = o.c.reshape(y, y.shape[:-2]) if is_vector else y
+                if dtype := self.whole_types.get(name):
+                    # Layers compute in real numbers, whatever the type of an output.
+                    o.integers.keep_exact(o.integers.mark(), "cast", "float32", dtype, [y])
 
     def _probabilities(self) -> str:
         layers = self._network.layers

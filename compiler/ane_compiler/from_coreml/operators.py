@@ -40,7 +40,7 @@ class Blocked(Exception):
 class Operators:
     def __init__(self) -> None:
         self._walker = Walker()
-        self.c = self._walker.composer
+        self.c, self.integers = self._walker.composer, self._walker.integers
         self.causes: Causes = []
 
     @contextmanager
@@ -60,8 +60,12 @@ class Operators:
             self.causes.append((origin, f"it is malformed: {error}"))
 
     def many(self, kind: str, count: int, *inputs: Any, **attributes: Any) -> list[Value]:
-        """An ONNX operator. A `Value` is taken as FP32, and a list or an array as it is."""
-        scope = {f"in{n}": _typed(given) for n, given in enumerate(inputs) if given is not None}
+        """An ONNX operator. A `Value` is taken as real numbers, and a list or an array as it is."""
+        known = [given.constant for given in inputs if isinstance(given, Value)]
+        # FP32 would round a constant's integers beyond 2^24.
+        is_wide = known and all(x and x.now.dtype in (np.int32, np.int64) for x in known)
+        real = np.dtype(np.float64 if is_wide else np.float32)
+        scope = {f"in{n}": _typed(x, real) for n, x in enumerate(inputs) if x is not None}
         names = [f"in{n}" * (given is not None) for n, given in enumerate(inputs)]
         check_count(count, "results")
         outputs = [f"out{n}" for n in range(count)]
@@ -177,12 +181,12 @@ def _positions(x: Value, bounds: Sequence[Bounds], gone: Sequence[bool]) -> list
     return chosen
 
 
-def _typed(given: Any) -> Typed:
+def _typed(given: Any, real: np.dtype[Any]) -> Typed:
     if isinstance(given, Typed):
         return given
     if not isinstance(given, Value):
         array = np.asarray(given)
-        return Typed.of(array.astype(np.float32) if array.dtype.kind == "f" else array)
+        return Typed.of(array.astype(real) if array.dtype.kind == "f" else array)
     if given.constant is not None:
-        given = constant(given.constant.astype(np.float32), given.steps)
-    return Typed(given, TensorProto.FLOAT)
+        given = constant(given.constant.astype(real), given.steps)
+    return Typed(given, helper.np_dtype_to_tensor_dtype(real))

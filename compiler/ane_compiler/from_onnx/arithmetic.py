@@ -1,4 +1,4 @@
-"""Elementwise operators, comparisons and reductions. Booleans and integers are held as FP16."""
+"""Elementwise operators, comparisons and reductions."""
 
 import math
 from collections.abc import Callable
@@ -10,9 +10,9 @@ from ane_compiler.from_onnx.call import Call, converts
 from ane_compiler.graph import banded, compound, ops
 from ane_compiler.graph.composer import Composer, Operand, Unsupported, constant
 from ane_compiler.graph.core import Value
+from ane_compiler.graph.integers import LARGEST_EXACT
 from ane_compiler.graph.ops import Ramp
 
-_EXACT_INTEGERS = 2048
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _FOLDED: dict[str, ops.BinaryKind] = {
     "Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Max": "max", "Min": "min",
@@ -37,13 +37,17 @@ def _floor(c: Composer, x: Value) -> Value:
     return c.sub(whole, _greater(c, whole, x))
 
 
+def _is_odd(c: Composer, x: Value) -> Value:
+    """Of a whole number."""
+    return _differs(c, c.function("fraction", c.mul(x, 0.5)), 0)
+
+
 def _round(c: Composer, x: Value) -> Value:
-    """Ties go to the even neighbour."""
-    low = _floor(c, x)
-    is_odd = _differs(c, c.function("fraction", c.mul(low, 0.5)), 0)
-    beyond_half = c.sub(x, c.add(low, 0.5))
-    is_tie = c.sub(1, _differs(c, beyond_half, 0))
-    return c.add(low, c.add(c.function("step", beyond_half), c.mul(is_tie, is_odd)))
+    """Ties go to the even neighbour. No step forms x + 0.5, which FP16 lacks beyond 1,024."""
+    whole, part = c.function("trunc", x), c.function("fraction", x)
+    away = c.function("trunc", c.mul(part, 2))  # Zero below a half, and else the sign.
+    is_taken = c.function("step", c.add(c.sub(c.function("abs", part), 0.5), _is_odd(c, whole)))
+    return c.add(whole, c.mul(away, is_taken))
 
 
 def _sine(c: Composer, x: Value, turns: float) -> Value:
@@ -56,6 +60,11 @@ def _cosh(c: Composer, x: Value) -> Value:
 
 def _elu(c: Composer, x: Value, alpha: float) -> Value:
     below = c.sub(c.exp(c.ramp(x, Ramp(highest=0))), 1)
+    return c.add(c.mul(below, alpha), c.function("relu", x))
+
+
+def _celu(c: Composer, x: Value, alpha: float) -> Value:
+    below = c.sub(c.exp(c.div(c.ramp(x, Ramp(highest=0)), constant(alpha))), 1)
     return c.add(c.mul(below, alpha), c.function("relu", x))
 
 
@@ -87,7 +96,7 @@ _SPELLED: dict[str, Callable[[Composer, Call], Value]] = {
     "Swish": lambda c, n: c.mul(n.x, c.function("sigmoid", c.mul(n.x, n.get("alpha", 1.0)))),
     "Elu": lambda c, n: _elu(c, n.x, n.get("alpha", 1.0)),
     "Selu": lambda c, n: c.mul(_elu(c, n.x, n.get("alpha", 1.6732632)), n.get("gamma", 1.050701)),
-    "Celu": lambda c, n: c.mul(_elu(c, c.mul(n.x, 1 / n.get("alpha", 1)), 1), n.get("alpha", 1)),
+    "Celu": lambda c, n: _celu(c, n.x, n.get("alpha", 1.0)),
     "Mish": lambda c, n: c.mul(n.x, c.function("tanh", _softplus(c, n.x))),
     "Tan": lambda c, n: c.div(_sine(c, n.x, 0), _sine(c, n.x, 0.25)),
     "Cosh": lambda c, n: _cosh(c, n.x),
@@ -124,26 +133,52 @@ def _function(c: Composer, n: Call) -> Value:
 @converts("Div")
 def _div(c: Composer, n: Call) -> Value:
     if np.dtype(n.output_dtype).kind in "iu":
-        raise Unsupported("the engine does not divide integers")
+        raise Unsupported("the engine does not divide integers exactly")
     return c.div(n[0], n[1])
 
 
 @converts("Pow")
 def _pow(c: Composer, n: Call) -> Value:
-    x, power = n.x, n[1].scalar
-    if power is None:
-        return c.function("exp2", c.mul(c.function("log2", x), n[1]))
-    size = abs(power)
-    if size == 0.5:
-        y = c.function("sqrt", x)
-    elif size.is_integer() and 1 <= size <= 8:
-        y = reduce(c.mul, [x] * int(size))
-    elif size.is_integer():
-        y = c.function("exp2", c.mul(c.function("log2", c.function("abs", x)), size))
-        y = c.mul(y, c.sub(1, c.mul(_greater(c, 0, x), 2))) if size % 2 else y
+    x, powers = n.x, n[1].data
+    if powers is None:
+        return _any_power(c, x, n[1])
+    is_whole = (powers == np.trunc(powers)) & np.isfinite(powers)
+    if (powers == 0.5).all() or (powers == -0.5).all():
+        y = c.function("sqrt" if powers.max() > 0 else "rsqrt", x)
+    elif is_whole.all() and np.abs(powers).max() <= LARGEST_EXACT:
+        y = _whole_power(c, _inverted(c, x, powers < 0), np.abs(powers.astype(np.int64)))
+    elif is_whole.any():
+        y = _any_power(c, x, n[1])
     else:
-        y = c.function("exp2", c.mul(c.function("log2", x), size))
-    return c.broadcast(c.function("reciprocal", y) if power < 0 else y, n.shape)
+        y = c.function("exp2", c.mul(c.function("log2", x), n[1]))
+    return c.broadcast(y, n.shape)
+
+
+def _inverted(c: Composer, x: Value, chosen: ops.Array) -> Value:
+    """Ahead of the power, which could otherwise leave FP16's range although its inverse fits."""
+    if chosen.all() or not chosen.any():
+        return c.function("reciprocal", x) if chosen.all() else x
+    mask = constant(chosen)
+    return c.where(mask, c.function("reciprocal", c.where(mask, x, constant(1.0))), x)
+
+
+def _whole_power(c: Composer, x: Value, powers: ops.Array) -> Value:
+    """By squaring and multiplying, from the exponents' highest bit down."""
+    y = one = constant(1.0)
+    for bit in reversed(range(int(powers.max()).bit_length())):
+        y, is_set = c.mul(y, y), powers >> bit & 1
+        if is_set.any():
+            y = c.mul(y, x if is_set.all() else c.where(constant(is_set), x, one))
+    return y
+
+
+def _any_power(c: Composer, x: Value, power: Value) -> Value:
+    """By logarithms. A negative base has a real power only where the exponent is whole."""
+    is_fraction = _differs(c, c.function("fraction", power), 0)
+    flips = c.mul(_greater(c, 0, x), c.sub(1, is_fraction))
+    base = c.mul(x, c.sub(1, c.mul(flips, 2)))
+    size = c.function("exp2", c.mul(c.function("log2", base), power))
+    return c.mul(size, c.sub(1, c.mul(c.mul(flips, _is_odd(c, power)), 2)))
 
 
 @converts("Clip")
@@ -213,8 +248,8 @@ def _reduce(c: Composer, n: Call) -> Value:
 def _position(c: Composer, n: Call) -> Value:
     axis = n.get("axis", 0)
     count = n.x.shape[axis]
-    if count > _EXACT_INTEGERS:
-        raise Unsupported(f"FP16 holds positions only up to {_EXACT_INTEGERS}")
+    if count > LARGEST_EXACT:
+        raise Unsupported(f"FP16 holds positions only up to {LARGEST_EXACT}")
     best = compound.reduce(c, "max" if n.kind == "ArgMax" else "min", n.x, [axis])
     positions = c.along(constant(np.arange(count)), axis, n.x.rank)
     last = n.get("select_last_index")

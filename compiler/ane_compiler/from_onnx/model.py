@@ -19,6 +19,7 @@ from ane_compiler.from_onnx.walk import (
     dtype_of,
     unknown_nodes,
 )
+from ane_compiler.graph.bounds import Interval
 from ane_compiler.graph.composer import constant
 from ane_compiler.graph.core import Dims, Graph, Terminal, Value
 from ane_compiler.graph.ops import Array
@@ -29,7 +30,14 @@ from ane_compiler.source import Declared, Source, reading, refusal
 def read_tensor(path: Path) -> Array:
     with reading(f"{path}: the ONNX tensor"):
         tensor = onnx.load_tensor(path, format="protobuf")
-        return numpy_helper.to_array(tensor, str(path.parent))
+        array = numpy_helper.to_array(tensor, str(path.parent))
+        # Narrow integers are written as wide ones, and onnx drops their high bits.
+        if array.dtype.kind in "biu":
+            least, most = Interval.of_type(array.dtype.name)
+            for number in (*tensor.int32_data, *tensor.uint64_data):
+                if not least <= number <= most:
+                    raise InputError(f"{path}: it holds {number:,}, which is not {array.dtype}")
+        return array
 
 
 class OnnxModel(Source):
@@ -97,9 +105,12 @@ class OnnxModel(Source):
             if name not in scope or not scope[name].value.size:
                 raise InputError(f"output {name!r} is empty")
             graph.outputs[name] = Terminal(scope[name].value, dtype_of(scope[name].element))
+            walker.integers.output(name, graph.outputs[name])
         return graph
 
     def reference(self, inputs: Mapping[str, Array]) -> dict[str, Array] | None:
+        if any(map(self._misleads_onnxruntime, self._nodes)):
+            return None
         model = onnx.ModelProto()
         model.CopyFrom(self._written)
         del model.graph.output[:]
@@ -112,6 +123,21 @@ class OnnxModel(Source):
         except Exception:
             # onnxruntime lags behind ONNX's opsets and element types.
             return None
+
+    def _misleads_onnxruntime(self, node: onnx.NodeProto) -> bool:
+        """With SAME padding, it ignores a pool's dilation. And where the stride is so far beyond
+        the window that the padding would be negative, it crops, while ONNX pads nothing."""
+        given = {a.name: a for a in node.attribute}
+        if "auto_pad" not in given or not given["auto_pad"].s.startswith(b"SAME"):
+            return False
+        strides, dilations, sizes = (
+            list(given[name].ints) if name in given else []
+            for name in ("strides", "dilations", "kernel_shape")
+        )
+        kernels = [self._weights[n].shape[2:] for n in node.input[1:] if n in self._weights]
+        sizes = sizes or list(max(kernels, key=len, default=())) or [1] * len(strides)
+        gaps = (stride - size for stride, size in zip(strides, sizes, strict=False))
+        return max(dilations, default=1) > 1 or max(gaps, default=0) > 1
 
 
 def _declared(given: onnx.ValueInfoProto, is_setting: bool) -> Declared:

@@ -144,7 +144,10 @@ def _batch_norm(c: Composer, n: Call) -> Value:
         raise Unsupported("it is in training mode")
     scale, offset, mean, variance = (c.along(n[i], 1, n.x.rank) for i in range(1, 5))
     gain = c.div(scale, c.function("sqrt", c.add(variance, n.get("epsilon", 1e-5))))
-    return c.add(c.mul(n.x, gain), c.sub(offset, c.mul(mean, gain)))
+    shift = c.sub(offset, c.mul(mean, gain))
+    if shift.constant and not shift.constant.decide("fits"):
+        return c.add(c.scale(c.sub(n.x, mean), gain), offset)
+    return c.add(c.scale(n.x, gain), shift)
 
 
 def _trailing(n: Call) -> range:
@@ -187,7 +190,7 @@ def _local_response(c: Composer, n: Call) -> Value:
     x, size = n.x, n.get("size")
     shape = (x.shape[0], 1, x.shape[1], x.size // x.shape[0] // x.shape[1])
     slides = [Slide(size, pad=(size - 1) // 2), Slide()]
-    scaled = c.mul(x, (n.get("alpha", 1e-4) / size) ** 0.5)
+    scaled = c.scale(x, constant((n.get("alpha", 1e-4) / size) ** 0.5))
     energy = compound.pool(c, "sum", c.reshape(c.mul(scaled, scaled), shape), slides, shape, 1)
     exponent = c.mul(c.function("log2", c.add(energy, n.get("bias", 1.0))), -n.get("beta", 0.75))
     return c.mul(x, c.reshape(c.function("exp2", exponent), x.shape))
@@ -251,4 +254,4 @@ def _integer_sums(c: Composer, n: Call) -> Value:
     y = (_conv if is_conv else _matmul)(c, scaled)
     if isinstance((last := c.graph.nodes[-1]).op, ops.Weighted):
         c.graph.nodes[-1] = replace(last, op=replace(last.op, sealed=True))
-    return c.mul(y, gain)
+    return c.scale(y, constant(gain))

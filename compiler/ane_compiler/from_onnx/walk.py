@@ -16,6 +16,7 @@ from ane_compiler.graph.allowance import OverLimit
 from ane_compiler.graph.composer import Composer, Unsupported, constant
 from ane_compiler.graph.compound import BYTES
 from ane_compiler.graph.core import Dims, Origin, Value
+from ane_compiler.graph.integers import Integers, Role
 from ane_compiler.graph.ops import Array
 
 Causes = list[tuple[Origin, str]]
@@ -28,6 +29,11 @@ _EXACT = ("Add", "Sub", "Mul", "Neg", "Sqrt", "Concat", "Expand", "Tile")
 _FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 _BOUNDED = ("NonZero", "Unique", "Compress", "NonMaxSuppression", *_MOVES)
 """Shape inference may not know their results' sizes, but their operands bound them."""
+_INTEGER_ROLES: dict[str, Role] = {
+    "Cast": "cast", "CastLike": "cast", "ArgMax": "position", "ArgMin": "position",
+    "QuantizeLinear": "codes", "QLinearConv": "codes", "QLinearMatMul": "codes",
+    "MatMulInteger": "code sums", "ConvInteger": "code sums",
+}  # fmt: skip
 _LARGEST_SETTING = 1024
 """Shape inference is shown the constants of up to so many elements."""
 
@@ -89,6 +95,7 @@ def unknown_nodes(nodes: Sequence[onnx.NodeProto], varying: set[str]) -> Iterato
 class Walker:
     def __init__(self) -> None:
         self.composer = Composer()
+        self.integers = Integers(self.composer)
         self.causes: Causes = []
 
     def weight(self, name: str, data: Array) -> Typed:
@@ -156,10 +163,13 @@ class Walker:
             dtype_of(given[node.input[0]].element),
             dtype_of(inferred[node.output[0]][1]),
         )
+        before = self.integers.mark()
         results = CONVERTERS[node.op_type](self.composer, call)
         results = [results] if isinstance(results, Value) else results
         if any(node.output[len(results) :]):
             raise Unsupported("only its first output can be computed")
+        role = _INTEGER_ROLES.get(node.op_type, "plain")
+        self.integers.keep_exact(before, role, call.input_dtype, call.output_dtype, results)
         for name, value in zip(node.output, results, strict=False):
             if name:
                 element = inferred[name][1]

@@ -155,7 +155,9 @@ class Composer:
         shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
         return x if shape == x.shape else self.emit(ops.Pad(tuple(before), fill), [x], shape)
 
-    def binary(self, kind: ops.BinaryKind, first: Operand, second: Operand) -> Value:
+    def binary(
+        self, kind: ops.BinaryKind, first: Operand, second: Operand, *, derived: bool = False
+    ) -> Value:
         a, b = (v if isinstance(v, Value) else constant(float(v)) for v in (first, second))
         if a.constant is not None and b.constant is not None:
             self.allowance.check(np.broadcast_shapes(a.shape, b.shape))
@@ -176,7 +178,7 @@ class Composer:
                 b = constant(number)
         ranked = self.with_rank(a, len(shape))
         other = ranked if b is a else self.with_rank(b, len(shape))
-        return self.emit(ops.Binary(kind), [ranked, other], shape)
+        return self.emit(ops.Binary(kind, derived), [ranked, other], shape)
 
     def add(self, a: Operand, b: Operand) -> Value:
         return self.binary("add", a, b)
@@ -188,7 +190,11 @@ class Composer:
         return self.binary("mul", a, b)
 
     def div(self, a: Operand, b: Value) -> Value:
-        return self.mul(a, self.function("reciprocal", b))
+        return self.scale(a, self.function("reciprocal", b))
+
+    def scale(self, x: Operand, factor: Value) -> Value:
+        """By a factor that the model does not state, so that FP16 must not lose it."""
+        return self.binary("mul", x, factor, derived=factor.constant is not None)
 
     def function(self, name: ops.FunctionName, x: Value) -> Value:
         if x.constant is not None and name in _FOLDED_FUNCTIONS:

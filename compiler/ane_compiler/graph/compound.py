@@ -21,6 +21,7 @@ from ane_compiler.graph.core import Dims, Value
 from ane_compiler.graph.ops import Array, Slide
 from ane_compiler.target import as_plane
 from ane_compiler.weights.constants import Constant
+from ane_compiler.weights.formulas import FP16_LEAST_NORMAL
 
 BYTES = {format.dtype: format for format in (Format.INT8, Format.UINT8)}
 _ROW = 4096
@@ -224,8 +225,8 @@ def average_pool(
         taps = taps if np.ptp(taps) else taps[:1]
         c.allowance.check([counts.size, taps.size])
         counts = np.multiply.outer(counts, taps)
-    most = max(float(counts.max()), 1)
-    return c.mul(pool(c, "sum", x, slides, shape, 1 / most), constant(most / counts.clip(1)))
+    most = float(counts.max().clip(1, 1 / FP16_LEAST_NORMAL))
+    return c.scale(pool(c, "sum", x, slides, shape, 1 / most), constant(most / counts.clip(1)))
 
 
 def quantise(c: Composer, x: Value, scale: Value, zero: Value, format: Format) -> Value:

@@ -80,6 +80,16 @@ class Lookup(NamedTuple):
     origin: Origin
 
 
+class Guard(NamedTuple):
+    """A run is refused unless these integers lie within the limits, where they are exact."""
+
+    origin: Origin
+    lowest: int
+    highest: int
+    watched: str | tuple[Value, Value]
+    """An input, which the host looks at; or a tensor's least and most, which the engine finds."""
+
+
 @dataclass
 class Graph:
     inputs: dict[str, Terminal] = field(default_factory=dict)
@@ -87,16 +97,27 @@ class Graph:
     lookups: list[Lookup] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     """Each after those that it reads."""
+    guards: list[Guard] = field(default_factory=list)
     ledger: Ledger = field(default_factory=Ledger)
 
+    @property
+    def extremes(self) -> list[Value]:
+        """What the engine finds for the guards."""
+        return [x for *_, watched in self.guards if not isinstance(watched, str) for x in watched]
+
+    @property
+    def results(self) -> list[Value]:
+        """All that the host reads back."""
+        return [*(output.value for output in self.outputs.values()), *self.extremes]
+
     def uses(self) -> Counter[Value]:
-        """How many nodes and outputs read each value."""
+        """How many nodes and results read each value."""
         read = Counter(value for node in self.nodes for value in set(node.inputs))
-        return read + Counter(output.value for output in self.outputs.values())
+        return read + Counter(self.results)
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
-        """Only what the outputs need is kept."""
-        needed, kept = {output.value for output in self.outputs.values()}, []
+        """Only what the results need is kept."""
+        needed, kept = set(self.results), []
         for node in reversed(list(nodes)):
             if node.output in needed:
                 needed.update(node.inputs)

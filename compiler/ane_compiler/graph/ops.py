@@ -1,7 +1,7 @@
 """The graph's operations. Shapes are static, and an operation's result shape is its node's."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
@@ -128,6 +128,8 @@ class Binary:
     """Of two values of one rank, whose axes of length 1 broadcast."""
 
     kind: BinaryKind
+    derived: bool = field(default=False, compare=False)
+    """The compiler worked the constant factor out, and must see that FP16 holds it."""
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import ArrayLike
 from onnx import TensorProto, helper, numpy_helper
 
@@ -15,6 +15,10 @@ from ane_arch.sizes import ceil_div
 from ane_compiler.graph import ops
 from ane_compiler.graph.core import Dims, Graph, Node, Value
 from ane_compiler.graph.ops import Array
+
+# Unless this is set before it loads, onnxruntime reports to Microsoft (its Privacy.md).
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
 
 _OPSET, _IR_VERSION = 20, 9
 _BYTE_PRODUCTS = ("MatMulInteger", "QLinearMatMul", "QLinearConv")

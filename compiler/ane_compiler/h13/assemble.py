@@ -8,6 +8,7 @@ import numpy as np
 from ane_arch.config import Config
 from ane_arch.errors import InputError
 from ane_arch.formats import anez
+from ane_arch.formats.guards import Guard
 from ane_arch.formats.recipe import Patch
 from ane_arch.host import Manager
 from ane_arch.modes import Format
@@ -20,8 +21,9 @@ from ane_compiler.h13.tasks import lower
 from ane_compiler.layers import Convolution, Elementwise, Tensor
 from ane_compiler.lowering.plan import Place, Plan, plan
 from ane_compiler.lowering.select import Selector
-from ane_compiler.lowering.steps import LostConstant, Step
+from ane_compiler.lowering.steps import Step
 from ane_compiler.lowering.views import Buffer, View
+from ane_compiler.weights.lost import LostConstant
 
 _BYTE_FORMATS = {"int8": Format.INT8, "uint8": Format.UINT8, "bool": Format.UINT8}
 
@@ -60,7 +62,8 @@ def assemble(graph: Graph, config: Config, *, chains: bool, weights_as_tiles: bo
     ports: dict[Buffer, Place] = {}
 
     # The Linux driver's library expects the outputs first.
-    output_bars, input_bars = count(FIRST_PORT_BAR), count(FIRST_PORT_BAR + len(graph.outputs))
+    output_ports = len(graph.outputs) + bool(graph.extremes)
+    output_bars, input_bars = count(FIRST_PORT_BAR), count(FIRST_PORT_BAR + output_ports)
 
     def port(value: Value, format: Format, is_output: bool) -> tuple[int, View]:
         bar = next(output_bars if is_output else input_bars)
@@ -77,7 +80,7 @@ def assemble(graph: Graph, config: Config, *, chains: bool, weights_as_tiles: bo
         inputs.append(anez.Variable(name, value.shape, dtype, bar))
     for number, (indices, table, rows, origin) in enumerate(graph.lookups):
         bar, selector.views[rows] = port(rows, Format.FP16, False)
-        table = table.astype(np.float16)
+        table = steps.halves(table, f"table of {origin.name!r}")
         lookups.append(anez.Lookup(origin.name, indices, bar, table.now))
         if table.term is not None:
             patches.append(Patch("table", number, table.term))
@@ -112,6 +115,13 @@ def assemble(graph: Graph, config: Config, *, chains: bool, weights_as_tiles: bo
         outputs.append(
             anez.Variable(name, value.shape, dtype if is_whole else format.dtype, bar, labels)
         )
+    guard_bar = None
+    if extremes := graph.extremes:
+        guard_bar, target = port(Value((len(extremes),)), Format.FP16, True)
+        for number, value in enumerate(extremes):
+            place = target.take(0, range(number, number + 1))
+            steps.place(steps.reshaped(selector.view(value), (1,)), place)
+            record((Origin("integers", "Guard"),), value, place)
     if len(steps.steps) > Manager.task_count.limit:
         raise InputError(
             f"the model needs {len(steps.steps):,} tasks, and a job has at most "
@@ -125,7 +135,19 @@ def assemble(graph: Graph, config: Config, *, chains: bool, weights_as_tiles: bo
         patches += _add(builder, memory, step, number, follows)
     spans = tuple(anez.Layer(layer.name, layer.kinds, len(layer.tasks)) for layer in layers)
     model = anez.Model(builder.finish(), tuple(inputs), tuple(outputs), tuple(lookups), spans)
-    return Assembly(replace(model, recipe=graph.ledger.recipe(patches)), layers, memory.places)
+    guards = (
+        Guard(origin.name, lowest, highest, watched if isinstance(watched, str) else None)
+        for origin, lowest, highest, watched in graph.guards
+    )
+    model = replace(model, recipe=graph.ledger.recipe(patches), lost=_lost_sentences(layers))
+    model = replace(model, guards=tuple(guards), guard_bar=guard_bar)
+    return Assembly(model, layers, memory.places)
+
+
+def _lost_sentences(layers: list[LayerRecord]) -> tuple[str, ...]:
+    found = [(layer.name, constant) for layer in layers for constant in layer.lost]
+    found.sort(key=lambda entry: entry[1].gravity, reverse=True)
+    return tuple(dict.fromkeys(f"{name!r}: {constant}" for name, constant in found))
 
 
 def _add(builder: Builder, memory: Plan, step: Step, number: int, follows: bool) -> list[Patch]:

@@ -14,6 +14,7 @@ from ane_compiler.lowering import products, tile_path, windows
 from ane_compiler.lowering.activations import nonlinearity
 from ane_compiler.lowering.steps import Step, Steps, leading_order
 from ane_compiler.lowering.views import View
+from ane_compiler.weights.formulas import FP16_LARGEST
 
 _SHORT_REVERSAL = 8
 
@@ -33,6 +34,11 @@ class Selector:
 
     def lower(self, node: Node) -> None:
         done = len(self.steps.steps)
+        if isinstance(node.op, ops.Neural) and isinstance(ramp := node.op.activation, ops.Ramp):
+            # An upper limit that becomes infinity limits nothing, as it was meant to.
+            limits = max(ramp.lowest, -FP16_LARGEST), min(ramp.highest, FP16_LARGEST)
+            for number in (*{ramp.left_slope, ramp.right_slope}, ramp.intercept, *limits):
+                self.steps.halves(number, "constant")
         self.views[node.output] = view = self._lower(node)
         if len(self.steps.steps) > done:
             last = self.steps.steps[-1]

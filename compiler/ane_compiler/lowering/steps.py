@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +15,7 @@ from ane_compiler.layers import Elementwise, Layer, Pointwise, Pooling
 from ane_compiler.lowering.views import Axis, Buffer, View, merged_axes
 from ane_compiler.target import LARGEST, as_plane
 from ane_compiler.weights.constants import Constant
+from ane_compiler.weights.lost import LostConstant, losses
 
 _ROW = 2048
 """Elements in each row of a run that is too long for one."""
@@ -36,16 +36,6 @@ class Step:
     """The result streams into the next step."""
 
 
-class LostConstant(NamedTuple):
-    """Elements of a constant that FP16 turns into zero, or into infinity."""
-
-    role: str
-    becomes: str
-    elements: int
-    total: int
-    example: float
-
-
 class Steps:
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -57,13 +47,8 @@ class Steps:
     def halves(self, values: ArrayLike | Constant, role: str) -> Constant:
         """`values` in FP16, noting those that do not survive."""
         given = Constant.of(values)
-        exact, rounded = given.now, given.astype(np.float16)
-        magnitudes = rounded.now.view(np.uint16) & 0x7FFF
-        for becomes, bits in (("0", 0), ("infinity", 0x7C00)):
-            lost = exact[magnitudes == bits]
-            if len(lost := lost[(lost != 0) & np.isfinite(lost)]):
-                example = float(lost[np.abs(lost).argmax()])
-                self.lost.append(LostConstant(role, becomes, len(lost), exact.size, example))
+        rounded = given.astype(np.float16)
+        self.lost += losses(given.now, rounded.now, role)
         return rounded
 
     def constant(self, values: ArrayLike | Constant, order: Sequence[int] | None = None) -> View:

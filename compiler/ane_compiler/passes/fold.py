@@ -1,7 +1,7 @@
 """Folds constant scales, offsets and padding into the layers beside them.
 
 Apple's compiler folds a scale and an offset in the same way (`compiler`;
-eiln.github.io/posts/ane.html).
+eiln.github.io/posts/ane.html). Nothing is folded in if FP16 would lose the result (`ours`).
 """
 
 from dataclasses import replace
@@ -30,13 +30,27 @@ def _fold(first: Node, second: Node) -> Node | None:
             down, across = (slide._replace(pad=slide.pad + more) for slide, more in pads)
             return first.absorbing(second, replace(conv, slides=(down, across)))
         case ops.Binary("mul"), ops.Binary("mul"):
-            (x, a), (_, b) = first.inputs, second.inputs
+            (_, a), (_, b) = first.inputs, second.inputs
             if a.constant and b.constant and a.size == b.size == 1:
-                both = constant(a.constant.astype(np.float64) * b.constant.astype(np.float64))
-                return first.absorbing(second, first.op, [x, both])
+                return _both_factors(first, second, a.constant, b.constant)
         case ops.Function("sqrt"), ops.Function("reciprocal"):
             return first.absorbing(second, ops.Function("rsqrt"))
     return None
+
+
+def _both_factors(first: Node, second: Node, a: Constant, b: Constant) -> Node | None:
+    """A product that FP16 cannot hold is split again later."""
+    both = a.astype(np.float64) * b.astype(np.float64)
+    if (_is_lost_anyway(first) or _is_lost_anyway(second)) and not both.decide("held"):
+        return None
+    return first.absorbing(second, ops.Binary("mul", True), [first.inputs[0], constant(both)])
+
+
+def _is_lost_anyway(node: Node) -> bool:
+    """Whether the model brings a constant of which FP16 holds nothing. Folding can only help it."""
+    operand = node.inputs[1].constant
+    assert isinstance(node.op, ops.Binary) and operand
+    return not node.op.derived and bool(operand.decide("lost"))
 
 
 def _scale_or_offset(first: Node, layer: ops.Weighted, second: Node, kind: str) -> Node | None:
@@ -53,9 +67,23 @@ def _scale_or_offset(first: Node, layer: ops.Weighted, second: Node, kind: str) 
         steps = steps and steps * values.apply("one_for_zero")
     else:
         bias = bias + values if bias else values
+    if not _keeps_values(layer, weights, bias, values) and not _is_lost_anyway(second):
+        return None
     if bias and _vanishes(bias):
         bias = None
     return first.absorbing(second, replace(layer, weights=weights, bias=bias, steps=steps))
+
+
+def _keeps_values(
+    layer: ops.Weighted, weights: Constant, bias: Constant | None, operand: Constant
+) -> bool:
+    """A bias that underflows is too small to show in any result."""
+    if weights is not layer.weights and not layer.weights.decide("survives", weights):
+        return False
+    if bias is None or bias.decide("fits"):
+        return True
+    # It overflows. A bias that the model brings so stays with its layer, for calibration to repair.
+    return not (layer.bias or operand).decide("fits")
 
 
 def _vanishes(bias: Constant) -> bool:

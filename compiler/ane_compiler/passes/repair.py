@@ -12,11 +12,11 @@ from ane_compiler.graph import ops, reference
 from ane_compiler.graph.composer import constant
 from ane_compiler.graph.core import Graph, Node, Value
 from ane_compiler.graph.ops import Array
+from ane_compiler.weights.formulas import FP16_LARGEST, FP16_LEAST_NORMAL
 
 MASK = -1e8
 """A value at or below this stands for minus infinity."""
 _CLAMPED_MASK = -16384.0
-_FP16_LIMIT = float(np.finfo(np.float16).max)
 _SAFE_PEAK = 8192.0
 """A quarter of the accumulator's range, which leaves room for other inputs and partial sums."""
 _AMPLE_PEAK = 256.0
@@ -24,13 +24,16 @@ _AMPLE_PEAK = 256.0
 _FAINT_PEAK = 2.0**-8
 _FP16_EXPONENT = 15
 """The largest that a task's scale can have."""
+_AFFINE = (ops.Binary("add"), ops.Binary("mul"))
 
 Peaks = dict[Value, float]
 
 
 def repair(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> tuple[Graph, list[str]]:
-    """On a folded graph. Gives a sentence for each change."""
+    """On a folded graph. Gives a sentence for each change; with no samples, there is none."""
     notes: list[str] = []
+    if not samples:
+        return graph, notes
     graph = graph.with_nodes(_clamp_mask(node, notes) for node in graph.nodes)
     peaks: Peaks = defaultdict(float)
     computed = [
@@ -57,7 +60,7 @@ def _named(node: Node) -> str:
 
 
 def _clamp_mask(node: Node, notes: list[str]) -> Node:
-    if node.op not in (ops.Binary("add"), ops.Binary("mul")):
+    if node.op not in _AFFINE:
         return node
     x, mask = node.inputs[0], node.inputs[1].constant
     if mask is None or (lowest := float(mask.now.min())) > MASK:
@@ -68,9 +71,9 @@ def _clamp_mask(node: Node, notes: list[str]) -> Node:
 
 
 def _keeps_scale(node: Node) -> bool:
-    """Whether scaling all of its inputs scales its result alike."""
+    """Whether scaling its computed inputs, and any offset, scales its result alike."""
     if any(value.constant is not None for value in node.inputs):
-        return False
+        return node.inputs[0].constant is None and node.op in _AFFINE
     match node.op:
         case ops.Pad(fill=fill):
             return fill == 0
@@ -95,7 +98,7 @@ def _rescale_regions(graph: Graph, peaks: Peaks, notes: list[str]) -> Graph:
 
     for node in filter(_keeps_scale, graph.nodes):
         for value in node.inputs:
-            if region(value) is not region(node.output):
+            if value.constant is None and region(value) is not region(node.output):
                 parents[region(value)] = region(node.output)
     fixed = [terminal.value for terminal in (*graph.inputs.values(), *graph.outputs.values())]
     fixed += [lookup.rows for lookup in graph.lookups]
@@ -109,7 +112,7 @@ def _rescale_regions(graph: Graph, peaks: Peaks, notes: list[str]) -> Graph:
     exponents = {
         root: _exponent(peak, _SAFE_PEAK if peak > 1 else 1)
         for root, peak in highest.items()
-        if peak > _FP16_LIMIT / 2 or 0 < peak < _FAINT_PEAK
+        if peak > FP16_LARGEST / 2 or 0 < peak < _FAINT_PEAK
     }
 
     nodes = []
@@ -124,6 +127,8 @@ def _rescale_regions(graph: Graph, peaks: Peaks, notes: list[str]) -> Graph:
             changes = [f"its result is stored times 2^{after}"] * bool(after)
             changes += [f"its weights undo its input's 2^{before}"] * bool(before)
             notes.append(f"{_named(node)}: {', and '.join(changes)}")
+        elif after and op == ops.Binary("add") and (offset := node.inputs[1].constant):
+            node = replace(node, inputs=(node.inputs[0], constant(offset.as_float() * 2.0**after)))
         nodes.append(node)
     return graph.with_nodes(nodes)
 
@@ -140,7 +145,7 @@ def _shift_sums(node: Node, peaks: Peaks, notes: list[str]) -> Node:
     else:
         terms = node.inputs[0].shape[-1]
         largest = max(_peak(v.constant.now) if v.constant else peaks[v] for v in node.inputs)
-    room = _exponent(largest, _FP16_LIMIT) if largest else 0
+    room = _exponent(largest, FP16_LARGEST) if largest else 0
     if peak > 2 * _SAFE_PEAK:
         shift, purpose = min(_exponent(peak, _SAFE_PEAK), room), "stay within the accumulator"
     elif room < 0:
@@ -148,6 +153,8 @@ def _shift_sums(node: Node, peaks: Peaks, notes: list[str]) -> Node:
     elif peak < math.sqrt(terms) / 2:
         # The grid's error, about 2^-16 a term, then nears that of FP16 on a typical result.
         shift, purpose = max(min(_exponent(peak, _AMPLE_PEAK), room - 1), 0), "keep small products"
+    elif 0 < largest < FP16_LEAST_NORMAL:
+        shift, purpose = max(_exponent(peak, _SAFE_PEAK), 0), "keep the weights within FP16"
     else:
         return node
     most = Task.post_shift.limit if isinstance(op, ops.Weighted) else _FP16_EXPONENT

@@ -78,11 +78,12 @@ class Constant:
             self.ledger.fixed.update(names_in(self.term))
         return self.now
 
-    def decide(self, question: str, *settings: Any) -> int:
-        answer = int(compute(question, [self.now], settings))
-        if self.ledger and self.term is not None:
-            self.ledger.decisions[Formula(question, (self.term,), settings)] = answer
-        return answer
+    def decide(self, question: str, *arguments: Any) -> int:
+        """The `arguments` are as for `apply`."""
+        answer = self.apply(question, *arguments)
+        if answer.ledger and isinstance(answer.term, Formula):
+            answer.ledger.decisions[answer.term] = int(answer.now)
+        return int(answer.now)
 
     def apply(self, operation: str, *arguments: Any) -> "Constant":
         """The `arguments` are any further constants, then the operation's settings."""

@@ -14,7 +14,10 @@ from ane_arch.formats.recipe import Formula, Literal, Term
 
 Array = NDArray[Any]
 
+FP16_LARGEST, FP16_LEAST_NORMAL = 65504.0, 2.0**-14
 _CODE_ERROR = 1e-3
+_LEAST_FACTOR, _LARGEST_FACTOR = 2.0**-42, 2.0**42
+"""Beyond these, a factor takes every FP16 number to zero, or every other than zero to infinity."""
 
 
 def unpack_bits(raw: Array, bits: int, shape: Sequence[int], signed: bool = False) -> Array:
@@ -55,6 +58,44 @@ def _codes(weights: Array, steps: Array) -> Array:
     return np.where(np.abs(codes - codes.round()) < _CODE_ERROR, codes.round(), codes)
 
 
+def _is_held(x: Array) -> Array:
+    """Where FP16 keeps 11 bits of a number, or all that it has."""
+    size = np.abs(x)
+    is_normal = (size >= FP16_LEAST_NORMAL) & (size <= FP16_LARGEST)
+    held: Array = is_normal | (x.astype(np.float16) == x) | np.isnan(x)
+    return held
+
+
+def is_lost(x: Array) -> Array:
+    """Where FP16 makes zero or infinity of a number that is neither."""
+    size = np.abs(x, dtype=np.result_type(x, np.float32))
+    lost: Array = (size > 0) & (size <= 2.0**-25) | (size >= 65520.0) & np.isfinite(x)
+    return lost
+
+
+def _effective(factor: Array) -> Array:
+    """The factor nearest to FP16's range that has the same effect."""
+    size = np.abs(factor)
+    kept = np.where(np.isinf(size), size, size.clip(max=_LARGEST_FACTOR))
+    return np.copysign(np.where(size < _LEAST_FACTOR, 0, kept), factor)
+
+
+def _excess(factor: Array) -> Array:
+    """The power of two by which a factor lies outside FP16's range, as far as FP16 holds that."""
+    exponent = np.frexp(factor)[1]
+    beyond = (exponent - exponent.clip(-13, 15)).clip(-14, 15)
+    return np.ldexp(np.ones_like(factor), np.where(_is_held(factor), 0, beyond))
+
+
+def _survives(before: Array, after: Array) -> bool:
+    """Whether weights that are scaled row by row lose nothing that FP16 kept of them: none of those
+    that it held is lost, and each row's largest, which sets the row's precision, keeps its bits."""
+    lost = is_lost(after)
+    old, new = (np.abs(x).reshape(len(x), -1).max(axis=1) for x in (before, after))
+    fades = (new < old) & (new < FP16_LEAST_NORMAL) & ~_is_held(new) & ~is_lost(old)
+    return not (fades.any() or _is_held(before[lost]).any())
+
+
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "reshape": np.reshape,
     "transpose": np.transpose,
@@ -74,6 +115,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "reciprocal": np.reciprocal,
     "one_for_zero": lambda x: np.where(x, x, 1),
     "binade": lambda x: np.ldexp(x.dtype.type(0.5), np.frexp(np.abs(x).max())[1]),
+    "effective": _effective,
+    "excess": _excess,
     "codes": _codes,
     "unpack": unpack_bits,
     "look_up": _look_up,
@@ -91,6 +134,16 @@ class Question(NamedTuple):
 
 QUESTIONS = {
     "finite": Question(lambda x: np.isfinite(x).all(), "whether the values are finite"),
+    "held": Question(lambda x: _is_held(x).all(), "whether FP16 holds the factors"),
+    "lost": Question(lambda x: is_lost(x).all(), "whether FP16 loses the constants"),
+    "fits": Question(
+        lambda x: not (is_lost(x) & (np.abs(x) > 1)).any(), "whether the values overflow FP16"
+    ),
+    "survives": Question(_survives, "whether the weights overflow FP16 or vanish when scaled"),
+    "exact": Question(
+        lambda x: ((x.astype(np.float16) == x) & (x == np.trunc(x))).all(),
+        "whether FP16 holds the integers exactly",
+    ),
     "even_rows": Question(lambda x: (x == x[:, :1]).all(), "whether the steps go by channel"),
     "varied": Question(
         lambda x: x.all() and (x != x.flat[0]).any(), "whether the channels' steps differ"

@@ -122,6 +122,7 @@ class _Replacement:
             model,
             program=replace(program, kernel=bytes(section)),
             lookups=tuple(lookups),
+            lost=() if self.new else model.lost,  # They were found in the old weights.
             recipe=replace(self.recipe, kept={n: self.values[n] for n in self.recipe.kept}),
         )
 

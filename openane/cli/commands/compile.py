@@ -14,6 +14,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
     program_options.add_shapes(parser)
     model_options.add_compilation(parser)
     model_options.add_mapping(parser)
+    parser.add_argument(
+        "--dump", type=Path, metavar="DIR", help="write the graph after each pass there, as text"
+    )
     common.add_config(parser, "m1")
     common.add_json(parser)
 
@@ -41,8 +44,9 @@ def execute(options: argparse.Namespace) -> int:
     for slot in slots:
         if calibration and slot.name in calibration[0] and None in (slot.shape or [0, None])[1:]:
             shapes[slot.name] = (1, *slot.resolve(calibration[0][slot.name].shape)[1:])
-    prepared = prepare(source, shapes, constants)
-    program = models.build(prepared, calibration, config, options.weights_as_tiles)
+    graph = prepare(source, shapes, constants)
+    dump = options.dump and models.dumping_to(options.dump, [*source.files, *read])
+    program = models.build(graph, calibration, config, options.weights_as_tiles, dump)
     program.save(options.output)
 
     model = program.model

@@ -33,7 +33,9 @@ def execute(options: argparse.Namespace) -> int:
         check_task(options.task, count)
     wanted = range(count) if options.task is None else range(options.task, options.task + 1)
     if not options.json:
-        print(*map(listing.port_line, ports), sep="\n")
+        print(
+            *map(listing.port_line, ports), *(listing.lost_lines(model) if model else ()), sep="\n"
+        )
 
     tasks, number = [], 0
     try:
@@ -53,5 +55,9 @@ def execute(options: argparse.Namespace) -> int:
         raise InputError(f"{options.file}: task {number}: {error}") from None
     if options.json:
         described = [{**vars(port), "format": port.format.dtype} for port in ports]
-        print(json.dumps({"ports": described, "tasks": tasks}))
+        print(
+            json.dumps(
+                {"ports": described, "tasks": tasks} | (listing.notes(model) if model else {})
+            )
+        )
     return 0

@@ -25,6 +25,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    from openane.display import listing
     from openane.display.plots import check_format
     from openane.io import files
     from openane.profiling.measure import profile
@@ -46,8 +47,10 @@ def execute(options: argparse.Namespace) -> int:
         progress=True,
     )
     if options.json:
-        print(json.dumps(found.as_dict()))
+        print(json.dumps(found.as_dict() | (listing.notes(program.model) if program.model else {})))
     else:
+        if program.model:
+            model_options.print_notes(program.model)
         found.show()
         if options.compare:
             print(common.AGREEMENT)
