@@ -1,0 +1,63 @@
+"""Random graphs against onnxruntime: each element is within its bound, or the graph is refused."""
+
+import numpy as np
+import pytest
+
+import openane
+from ane_compiler.graph.reference import run_onnx
+from tb.compiler.graphs import IntegerGraph, RealGraph
+from tb.compiler.nets import TINY_L2
+
+FP32_ERROR = 2.0**-20
+"""onnxruntime's own, relative to the largest element."""
+
+
+def fault_in(graph, config):
+    """Raises `InputError` if the graph is refused."""
+    inputs = graph.net.inputs
+    got = openane.compile(graph.model, config=config).run(inputs, config=config).outputs
+    for output, wanted in zip(graph.outputs, run_onnx(graph.model, inputs), strict=True):
+        found = got[output.name]
+        if found.shape != wanted.shape:
+            return f"{output.name} has shape {found.shape}, not {wanted.shape}"
+        bound = output.error + FP32_ERROR * np.abs(wanted).max() * (wanted.dtype.kind == "f")
+        wrong = ~(np.abs(found.astype(np.float64) - wanted) <= bound)
+        if wrong.any():
+            return (
+                f"{output.name} has {found[wrong][0]} for {wanted[wrong][0]} +- {bound[wrong][0]}"
+            )
+    return None
+
+
+def check_real_graphs(seeds):
+    found = {seed: fault_in(RealGraph(seed), TINY_L2 if seed % 4 == 0 else "m1") for seed in seeds}
+    assert not {seed: fault for seed, fault in found.items() if fault}
+
+
+def check_integer_graphs(seeds):
+    faults, refused = {}, 0
+    for seed in seeds:
+        graph = IntegerGraph(seed)
+        try:
+            faults[seed] = fault_in(graph, "m1")
+        except openane.InputError as error:
+            refused += 1
+            is_due = any(np.abs(x.value).max() > 127 or x.value.min() < 0 for x in graph.tensors)
+            faults[seed] = None if is_due and "exact" in str(error) else f"refused: {error}"
+    assert not {seed: fault for seed, fault in faults.items() if fault}
+    assert 0.1 < refused / len(seeds) < 0.6
+
+
+def test_real_graphs():
+    check_real_graphs(range(140))
+
+
+def test_integer_graphs():
+    check_integer_graphs(range(60))
+
+
+@pytest.mark.regress
+@pytest.mark.parametrize("first", range(1000, 4000, 500))
+def test_many_more(first):
+    check_real_graphs(range(first, first + 350))
+    check_integer_graphs(range(first + 350, first + 500))
