@@ -1,6 +1,12 @@
-"""Takes a job through its tasks, and ends it."""
+"""The job runner: takes a job through its tasks, and ends it.
 
-from amaranth import Module, Mux, ResetInserter, Signal
+    for each descriptor:    fetch (ControlDMA), check (planner), wait for the task before, start
+
+`ane_golden.machine.Machine.run` is the golden twin: both stop at the same fault of the same task.
+That tasks never overlap, but for the two of a chain, is `ours`.
+"""
+
+from amaranth import Cat, Module, Mux, ResetInserter, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -14,17 +20,25 @@ from ane_rtl.control.task_manager import JobPort
 from ane_rtl.control.task_registers import TaskRegisters
 from ane_rtl.datapath.top import Trouble
 from ane_rtl.layouts import Ending
+from ane_rtl.lib.assertions import Assertions
 from ane_rtl.lib.logic import Expr, assign, wire
 from ane_rtl.memory.arbiter import ReadClient
 from ane_rtl.plan import Plan
 
 
 class JobRunner(wiring.Component):
-    """The next descriptor is fetched and checked while a task runs, and starts once that task's
-    last write is acknowledged. A fault found ahead waits its turn too.
+    """`start` pulses with a new `plan`, which holds until `task_busy` falls: when the task's last
+    write is acknowledged. `trouble` and `result_error` are faults that it met on the way.
 
-    Every job ends the same way: `clear` holds the datapath in reset until `bus_busy` shows that
-    no transfer is open. `abort` only gets there sooner.
+    state      does
+    idle       takes the job's launch
+    check      waits for the next descriptor, its checks, and the end of the task before
+    take       makes it the plan and starts it or, if it heads a chain, goes back for its consumer
+    last_task  waits for the last task to end
+    clear      resets the datapath, ControlDMA and the task registers
+    drain      holds `clear` until no transfer is open (`bus_busy`), and gives the job's ending
+
+    Every job ends through the last two. A fault, or `job.abort`, only gets there sooner.
     """
 
     def __init__(self, config: Config) -> None:
@@ -47,6 +61,8 @@ class JobRunner(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
+        # A pipeline of two: one task runs while the next is fetched and checked. A fault that is
+        # found ahead waits for the running task, so that faults come in the order of the tasks.
         m, job, flipped = Module(), self.job, wiring.flipped
         control, planner = ControlDma(self._config), Planner(self._config)
         m.submodules.control_dma = ResetInserter(self.clear)(control)
@@ -71,7 +87,7 @@ class JobRunner(wiring.Component):
         loaded, task = control.loaded.payload, registers.task
         in_datapath = Signal()
         failed, run_fault = self._watch(m)
-        settled = wire(m, "settled", ~in_datapath & ~self.start)
+        datapath_free = wire(m, "datapath_free", ~in_datapath & ~self.start)
         own_fault = wire(m, "own_fault", Mux(loaded.fault.any(), loaded.fault, planner.fault))
         m.d.sync += self.start.eq(0)
 
@@ -86,6 +102,7 @@ class JobRunner(wiring.Component):
             m.d.sync += [done.eq(done + started), started.eq(0), in_datapath.eq(0)]
 
         def unless_over() -> Expr:
+            """Ends the job on an abort or a failed task. What follows is the `Else` of those."""
             with m.If(job.abort):
                 end(FaultCode.ABORTED, done)
             with m.Elif(in_datapath & ~self.task_busy & failed):
@@ -103,7 +120,7 @@ class JobRunner(wiring.Component):
                     m.next = "check"
             with m.State("check"), unless_over():
                 m.d.comb += planner.check.eq(control.loaded.valid)
-                with m.If(planner.checked & settled):
+                with m.If(planner.checked & datapath_free):
                     is_consumer = started != 0
                     with m.If(own_fault.any()):
                         end(own_fault, done + is_consumer)
@@ -125,7 +142,7 @@ class JobRunner(wiring.Component):
                     m.next = "last_task"
                 with m.If(job.abort):
                     end(FaultCode.ABORTED, done)
-            with m.State("last_task"), unless_over(), m.If(settled):
+            with m.State("last_task"), unless_over(), m.If(datapath_free):
                 end(FaultCode.NONE, 0)
             with m.State("clear"):
                 m.d.sync += [self.clear.eq(1), started.eq(0), in_datapath.eq(0)]
@@ -135,14 +152,19 @@ class JobRunner(wiring.Component):
                 m.d.sync += self.clear.eq(0)
                 m.next = "idle"
         m.d.comb += self.running.eq(~fsm.ongoing("idle"))
+
+        rules = Assertions(m, platform)
+        rules.always("plan_holds_while_busy", ~planner.adopt & ~planner.append, when=self.task_busy)
+        rules.always("registers_hold_while_checked", ~control.writes.valid, when=planner.check)
         return m
 
     def _watch(self, m: Module) -> tuple[Expr, Expr]:
-        """Whether the running tasks met a fault, and the first one's lowest, counted from 0."""
+        """Whether the running task, or chain, met a fault; and the lowest code of its first task
+        that did. That task is 0, or 1 for a chain's consumer."""
         flow, trouble = self.plan.flow, self.trouble
         ne, pe = flow.chained & ~flow.starts_in_ne, flow.chained & flow.starts_in_ne
         first = Signal(Ending)
-        events = [
+        events = [  # Each is a code, the task to blame, and when.
             (FaultCode.UNIMPLEMENTED, ne, trouble.table_mode),
             (FaultCode.KERNEL_SHORT, ne, trouble.kernel_short),
             (FaultCode.BUS_ERROR, ne, trouble.kernel_bus),
@@ -151,7 +173,7 @@ class JobRunner(wiring.Component):
             (FaultCode.BUS_ERROR, flow.chained, self.result_error),
         ]
         seen = Signal(len(events))
-        m.d.sync += [seen[n].eq(~self.start & (seen[n] | e[2])) for n, e in enumerate(events)]
+        m.d.sync += seen.eq(Mux(self.start, 0, seen | Cat(happens for _, _, happens in events)))
         for task in (1, 0):
             for n, (code, owner, _) in reversed(list(enumerate(events))):
                 with m.If(seen[n] & (owner == task)):

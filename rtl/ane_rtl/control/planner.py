@@ -1,4 +1,13 @@
-"""Checks the descriptor that was fetched ahead, and turns it into the datapath's plan."""
+"""The planner: checks the descriptor that was fetched ahead, and turns it into the datapath's plan.
+
+    fault       the first of rules.py that the task breaks
+    address     BAR + the register's offset
+    tile width  (staged columns - padded kernel width) // stride + 1, where a row does not fit
+    can_follow  whether the task can take the results of the one before, as they are produced
+
+`static_fault` and `can_chain` of `ane_golden.checks` are the golden twins. The tile's width is
+`compiler`; cutting it down to whole work units is `ours`.
+"""
 
 from amaranth import Cat, Const, Module, Mux, Signal
 from amaranth.lib import data, wiring
@@ -10,10 +19,10 @@ from ane_arch.modes import Activation, Format, NeOp, Padding, Route
 from ane_arch.task import Task
 from ane_arch.tensors import STRIDES
 from ane_rtl import plan
+from ane_rtl.control.decoded_task import SETTLING, DecodedTask, Tensor, interleave_log2
 from ane_rtl.control.products import Products
 from ane_rtl.control.rules import Rules
 from ane_rtl.control.task_registers import Fields
-from ane_rtl.control.traits import SETTLING, Stored, Traits, interleave_log2
 from ane_rtl.layouts import CHANNEL, FAULT, GROUP, SIZE
 from ane_rtl.lib.logic import Expr, assign, minimum, registered, struct
 from ane_rtl.memory.fetcher import fetch_limit
@@ -24,9 +33,17 @@ _Shape = data.StructLayout(
 
 
 class Planner(wiring.Component):
-    """Hold `check` until `checked`, some 25 cycles; `fault` is then the task's own. A running task
-    is not disturbed by that. With the datapath idle, pulse `adopt` to make the task the plan, or
-    `append` to chain it behind the one just adopted, if `can_follow` allows.
+    """Hold `check`, and `task`, until `checked`; `fault` is then the task's own. A running task is
+    not disturbed by that.
+
+    cycle    does
+    0 to 2   the decoded task settles
+    1 to 5   asks for four BARs by `bar_index`; `bar` answers a cycle later
+    3 to 24  multiplies out the tensors' sizes, a term a cycle
+    25       sets `checked`
+
+    With the datapath idle, pulse `adopt` to make the task the `plan`, or `append` to chain it
+    behind the one just adopted, if `can_follow` allows. A task that `is_consumer` must be chained.
     """
 
     def __init__(self, config: Config) -> None:
@@ -48,23 +65,26 @@ class Planner(wiring.Component):
         )
 
     def elaborate(self, platform: object) -> Module:
-        m = Module()
-        task = self.task
-        clock = Signal(5)
-        self._traits = traits = Traits(m, task)
+        # The plan is a second copy of the registers, in the datapath's terms. So the next
+        # descriptor can overwrite the first copy, and be checked, while this task runs.
+        m, task = Module(), self.task
+        elapsed = Signal(5)
+        self._decoded = decoded = DecodedTask(m, task)
         self._bars = {
             name: Signal(32, name=f"{name}_base") for name in ("src1", "src2", "result", "kernel")
         }
         for n, (name, bar) in enumerate(self._bars.items()):
-            with m.If(clock == n + 1):
+            with m.If(elapsed == n + 1):
                 m.d.comb += self.bar_index.eq(getattr(task, f"{name}_bar"))
-            with m.If(clock == n + 2):
+            with m.If(elapsed == n + 2):
                 m.d.sync += bar.eq(Mux(task.kernel_in_l2 & (name == "kernel"), 0, self.bar))
         products = Products()
-        m.d.comb += self.fault.eq(Rules(m, self._config, traits, self._bars, products).fault)
-        m.d.comb += self.checked.eq(clock == products.build(m, clock, SETTLING) + 1)
-        m.d.sync += clock.eq(Mux(self.check, clock + ~self.checked, 0))
+        m.d.comb += self.fault.eq(Rules(m, self._config, decoded, self._bars, products).fault)
+        m.d.comb += self.checked.eq(elapsed == products.build(m, elapsed, SETTLING) + 1)
+        m.d.sync += elapsed.eq(Mux(self.check, elapsed + ~self.checked, 0))
 
+        # Each engine has its own part of the plan. A chained pair fills both, and takes its source
+        # and its loops from the first task, and its result from the second.
         self._tile(m)
         self._follow(m)
         with m.If(self.adopt):
@@ -73,7 +93,7 @@ class Planner(wiring.Component):
             m.d.sync += self.plan.flow.chained.eq(1)
         with m.If(self.adopt | self.append):
             self._take_result(m)
-            with m.If(traits.is_ne):
+            with m.If(decoded.is_ne):
                 self._take_ne(m)
             with m.Else():
                 self._take_pe(m)
@@ -82,39 +102,42 @@ class Planner(wiring.Component):
     def _copy(self, part: Expr, names: tuple[str, ...]) -> list[Expr]:
         return assign(part, **{name: getattr(self.task, name) for name in names})
 
-    def _strides(self, target: Expr, tensor: Stored, memory: str) -> list[Expr]:
-        values = {name: self._traits.field(tensor, f"{memory}_{name}") for name in STRIDES}
+    def _strides(self, target: Expr, tensor: Tensor, memory: str) -> list[Expr]:
+        """How to address the tensor in `memory`, which is "dram" or "l2"."""
+        values = {name: self._decoded.field(tensor, f"{memory}_{name}") for name in STRIDES}
         if memory == "l2":
             return assign(target, **values, interleave_log2=0)
-        is_result = tensor is self._traits.result
+        is_result = tensor is self._decoded.result
         interleave = self.task.result_interleave if is_result else self.task.source_interleave
         values["base"] += self._bars[tensor.name]
         return assign(target, **values, interleave_log2=interleave_log2(interleave))
 
     def _take_first(self, m: Module) -> None:
-        traits, parts = self._traits, self.plan
-        self._take_source(m, parts.first, traits.first)
+        decoded, parts = self._decoded, self.plan
+        self._take_source(m, parts.first, decoded.first)
         m.d.sync += [
             *assign(parts.second, staged=0, kept=0),
-            *assign(parts.flow, starts_in_ne=traits.is_ne, chained=0, uses_lanes=traits.uses_lanes),
+            *assign(
+                parts.flow, starts_in_ne=decoded.is_ne, chained=0, uses_lanes=decoded.uses_lanes
+            ),
             *assign(
                 parts.geometry,
                 groups=self.task.groups,
-                channels=traits.out_channels,
-                height=traits.out_height,
-                width=traits.out_width,
-                y=traits.y,
-                x=traits.x,
-                fan_in=traits.fan_in,
-                own_channels=traits.own_channels,
-                padded_taps=traits.reads_weights,
+                channels=decoded.out_channels,
+                height=decoded.out_height,
+                width=decoded.out_width,
+                y=decoded.y,
+                x=decoded.x,
+                fan_in=decoded.fan_in,
+                own_channels=decoded.own_channels,
+                padded_taps=decoded.reads_weights,
                 pads_edges=self.task.padding == Padding.EDGE,
             ),
         ]
 
-    def _take_source(self, m: Module, part: Expr, source: Stored) -> None:
-        task, traits = self.task, self._traits
-        is_gain = traits.is_gain if source is traits.second else 0
+    def _take_source(self, m: Module, part: Expr, source: Tensor) -> None:
+        task, decoded = self.task, self._decoded
+        is_gain = decoded.is_gain if source is decoded.second else 0
         m.d.sync += [
             *self._strides(part.dram, source, "dram"),
             *self._strides(part.l2, source, "l2"),
@@ -122,58 +145,58 @@ class Planner(wiring.Component):
             *assign(part, format=source.format, transposed=source.transposed, is_gain=is_gain),
             *assign(part, channels=task.in_channels, width=task.in_width),
             part.height.eq(Mux(is_gain, 2, task.in_height)),
-            *(part[f"broadcast_{axis}"].eq(traits.broadcast(source.name, axis)) for axis in "cyx"),
+            *(part[f"broadcast_{axis}"].eq(decoded.broadcast(source.name, axis)) for axis in "cyx"),
         ]
         with m.If(source.route == Route.DRAM):
-            m.d.sync += part.l2.group.eq(0)
+            m.d.sync += part.l2.group.eq(0)  # Groups are staged one at a time.
 
     def _take_result(self, m: Module) -> None:
-        part, result = self.plan.result, self._traits.result
+        part, result = self.plan.result, self._decoded.result
         m.d.sync += assign(part, format=result.format, transposed=result.transposed)
-        m.d.sync += assign(part, to_dram=result.goes(Route.DRAM), alternate=self._traits.x.phased)
+        m.d.sync += assign(part, to_dram=result.goes(Route.DRAM), alternate=self._decoded.x.phased)
         with m.If(result.goes(Route.DRAM)):
             m.d.sync += self._strides(part.strides, result, "dram")
         with m.Else():
             m.d.sync += self._strides(part.strides, result, "l2")
 
     def _take_pe(self, m: Module) -> None:
-        traits, parts = self._traits, self.plan
-        with m.If(traits.streams_second):
-            self._take_source(m, parts.second, traits.first)
+        decoded, parts = self._decoded, self.plan
+        with m.If(decoded.streams_second):
+            self._take_source(m, parts.second, decoded.first)
         with m.Else():
-            self._take_source(m, parts.second, traits.second)
+            self._take_source(m, parts.second, decoded.second)
         m.d.sync += self._copy(parts.planar, plan.PLANAR_REGISTERS)
         m.d.sync += assign(
             parts.planar,
-            streams_second=traits.streams_second,
+            streams_second=decoded.streams_second,
             pads_lowest=self.task.padding == Padding.LOWEST,
-            uses_reducer=traits.uses_reducer,
+            uses_reducer=decoded.uses_reducer,
         )
 
     def _take_ne(self, m: Module) -> None:
-        task, traits, parts = self.task, self._traits, self.plan
-        sparse, palette = traits.reads_weights & task.sparse, traits.reads_weights & task.palette
+        task, decoded, parts = self.task, self._decoded, self.plan
+        sparse, palette = decoded.reads_weights & task.sparse, decoded.reads_weights & task.palette
         stored_bits = Mux(palette, task.palette_bits, Mux(task.weight_format == Format.FP16, 16, 8))
-        integer = traits.is_integer & self._config.int8_macs
+        integer = decoded.is_integer & self._config.int8_macs
         m.d.sync += [
             *self._copy(parts.post, plan.POST_REGISTERS),
-            parts.post.from_lanes.eq(traits.uses_lanes),
+            parts.post.from_lanes.eq(decoded.uses_lanes),
             parts.post.pads_lowest.eq(
                 (task.ne_op == NeOp.MAXIMUM) & (task.padding == Padding.LOWEST)
             ),
             *self._copy(parts.weights, plan.WEIGHT_REGISTERS),
             *assign(
                 parts.weights,
-                stored=traits.reads_weights,
+                stored=decoded.reads_weights,
                 sparse=sparse,
                 palette=palette & self._config.palettes,
                 value_bits=Mux(
-                    ~traits.reads_weights | (sparse & task.sparse_binary), 0, stored_bits
+                    ~decoded.reads_weights | (sparse & task.sparse_binary), 0, stored_bits
                 ),
                 integer=integer,
                 paired=integer & ~task.sparse & ~task.unicast,
                 has_table=task.activation == Activation.TABLE,
-                phases_log2=traits.x.phased + traits.y.phased,
+                phases_log2=decoded.x.phased + decoded.y.phased,
             ),
             *assign(parts.kernel, base=self._bars["kernel"], in_l2=task.kernel_in_l2),
         ]
@@ -185,18 +208,18 @@ class Planner(wiring.Component):
 
     def _tile(self, m: Module) -> None:
         """A tile is as large as every staging area allows; a run, as long as every read does."""
-        config, task, traits, tiling = self._config, self.task, self._traits, self.plan.tiling
+        config, task, decoded, tiling = self._config, self.task, self._decoded, self.plan.tiling
         height = width = Const(Task.in_width.limit)
         fetchable = minimum(
-            fetch_limit(config, task.src1_format, traits.x.strided), config.vector_width
+            fetch_limit(config, task.src1_format, decoded.x.strided), config.vector_width
         )
         run_limit = Mux(
-            self.append, tiling.run_limit, Mux(traits.uses_lanes, config.vector_width, fetchable)
+            self.append, tiling.run_limit, Mux(decoded.uses_lanes, config.vector_width, fetchable)
         )
-        for source in (traits.first, traits.second):
+        for source in (decoded.first, decoded.second):
             name, staged = source.name, source.goes(Route.DRAM)
-            columns = traits.staged_columns[name]
-            fitting = ((columns - traits.x.padded)[:SIZE] >> traits.x.strided) + 1
+            columns = decoded.staged_columns[name]
+            fitting = ((columns - decoded.x.padded)[:SIZE] >> decoded.x.strided) + 1
             fitting = registered(m, f"{name}_fitting", fitting, SIZE)
             # Whole work units, where there is room for one.
             rounded = Mux(fitting > config.lanes, fitting & -config.lanes, fitting)
@@ -207,55 +230,56 @@ class Planner(wiring.Component):
             height = registered(
                 m, f"{name}_tile_height", Mux(staged, minimum(height, task.tile_height), height)
             )
-            scattered = source.present & source.transposed & ~traits.broadcast(name, "x")
+            scattered = source.present & source.transposed & ~decoded.broadcast(name, "x")
             run_limit = Mux(scattered, 1, run_limit)
         # The reducer adds across a run, so it pools one output at a time.
-        run_limit = Mux(traits.pools & traits.uses_reducer, 1, run_limit)
+        run_limit = Mux(decoded.pools & decoded.uses_reducer, 1, run_limit)
         with m.If(self.adopt | self.append):
             for name, size in (("height", height), ("width", width)):
                 with m.If(self.adopt | (size < tiling[name])):
                     m.d.sync += tiling[name].eq(size)
             m.d.sync += tiling.run_limit.eq(run_limit)
-            m.d.sync += tiling.by_channel.eq(traits.reduces | (self.append & tiling.by_channel))
+            m.d.sync += tiling.by_channel.eq(decoded.reduces | (self.append & tiling.by_channel))
 
     def _follow(self, m: Module) -> None:
         """Whether this task can take the adopted one's results in the order produced."""
-        task, traits, parts = self.task, self._traits, self.plan
-        sent = struct(m, "sent", _Shape, groups=task.groups, **_sizes(traits.result))
-        taken = struct(m, "taken", _Shape, groups=task.groups, channels=traits.out_channels)
-        m.d.comb += assign(taken, height=traits.out_height, width=traits.out_width)
+        task, decoded, parts = self.task, self._decoded, self.plan
+        # `sent` is kept from the producer's turn here; all else is read at the consumer's.
+        sent = struct(m, "sent", _Shape, groups=task.groups, **_sizes(decoded.result))
+        taken = struct(m, "taken", _Shape, groups=task.groups, channels=decoded.out_channels)
+        m.d.comb += assign(taken, height=decoded.out_height, width=decoded.out_width)
         channelwise = (
-            ~traits.uses_lanes & (traits.fan_in == 1) & (task.in_channels == traits.out_channels)
+            ~decoded.uses_lanes & (decoded.fan_in == 1) & (task.in_channels == decoded.out_channels)
         )
         was_sent = Signal.like(sent)
         was_channelwise = Signal()
         with m.If(self.adopt):
             m.d.sync += [was_sent.eq(sent), was_channelwise.eq(channelwise)]
 
-        def takes(source: Stored) -> Expr:
+        def takes(source: Tensor) -> Expr:
             same_size = Cat(size == taken[name] for name, size in _sizes(source).items()).all()
             return same_size & ~source.transposed & (source.format == parts.result.format)
 
-        streams_first = traits.first.goes(Route.CHAIN)
-        m.d.comb += self.is_consumer.eq(streams_first | traits.streams_second)
-        unmoved = Cat(traits.x.strided, traits.y.strided, traits.x.pad, traits.y.pad) == 0
+        streams_first = decoded.first.goes(Route.CHAIN)
+        m.d.comb += self.is_consumer.eq(streams_first | decoded.streams_second)
+        unmoved = Cat(decoded.x.strided, decoded.y.strided, decoded.x.pad, decoded.y.pad) == 0
         unphased = ~parts.geometry.x.phased & ~parts.geometry.y.phased
         in_order = Mux(
-            traits.is_ne,
-            channelwise & traits.one_pixel & unmoved,
-            Mux(traits.reduces, was_channelwise, unphased),
+            decoded.is_ne,
+            channelwise & decoded.one_pixel & unmoved,
+            Mux(decoded.reduces, was_channelwise, unphased),
         )
         m.d.sync += self.can_follow.eq(
-            (traits.is_ne != parts.flow.starts_in_ne)
-            & (streams_first != traits.streams_second)
-            & Mux(streams_first, takes(traits.first), takes(traits.second) & ~traits.is_gain)
-            & ~traits.pools
-            & ~traits.result.goes(Route.CHAIN)
+            (decoded.is_ne != parts.flow.starts_in_ne)
+            & (streams_first != decoded.streams_second)
+            & Mux(streams_first, takes(decoded.first), takes(decoded.second) & ~decoded.is_gain)
+            & ~decoded.pools
+            & ~decoded.result.goes(Route.CHAIN)
             & ~parts.result.transposed
             & (was_sent == taken)
             & in_order
         )
 
 
-def _sizes(tensor: Stored) -> dict[str, Expr]:
+def _sizes(tensor: Tensor) -> dict[str, Expr]:
     return {"channels": tensor.channels, "height": tensor.height, "width": tensor.width}

@@ -35,21 +35,21 @@ class Products:
         self._tests.append((terms, condition, outcome))
         return outcome
 
-    def build(self, m: Module, clock: Signal, now: int) -> int:
-        """Works while `clock` counts up from `now`. Gives the count at which it is over."""
+    def build(self, m: Module, elapsed: Signal, now: int) -> int:
+        """Works while `elapsed` counts up from `now`. Gives the count at which it is over."""
         count = Signal(CHANNEL)
         stride = Signal(32)
         product = Signal(CHANNEL + 32)
         total = Signal(CHANNEL + 32 + 2)  # Wide enough that no descriptor can make it wrap.
-        with m.If(clock != 0):
+        with m.If(elapsed != 0):
             m.d.sync += [product.eq(count * stride), total.eq(total + product)]
         for terms, condition, outcome in self._tests:
-            with m.If(clock == now + 2):
+            with m.If(elapsed == now + 2):
                 m.d.sync += total.eq(product)
             for term in terms:
-                with m.If(clock == now):
+                with m.If(elapsed == now):
                     m.d.sync += [count.eq(term[0]), stride.eq(term[1])]
                 now += 1
-            with m.If(clock == now + 2):
+            with m.If(elapsed == now + 2):
                 m.d.sync += outcome.eq(condition(total))
         return now + 3

@@ -1,6 +1,11 @@
-"""The faults that can be told from a descriptor before its task starts. They are all `ours`."""
+"""The faults that can be told from a descriptor before its task starts. They are all `ours`.
+
+`ane_golden.checks.static_fault` is the golden twin. Each fault has named causes, which show in
+waves as the fields of a register with the fault's name, such as `zero_size.window`.
+"""
 
 from amaranth import Cat, Const, Module, Mux, Signal
+from amaranth.lib import data
 from amaranth.utils import exact_log2
 
 from ane_arch import modes
@@ -11,39 +16,46 @@ from ane_arch.modes import BY_DMA, Activation, Format, NeOp, Route
 from ane_arch.sizes import LINE
 from ane_arch.task import Task
 from ane_arch.tensors import STRIDES
+from ane_rtl.control.decoded_task import DecodedTask, Tensor
 from ane_rtl.control.products import Products
-from ane_rtl.control.traits import Stored, Traits
 from ane_rtl.layouts import FAULT
-from ane_rtl.lib.logic import Expr
+from ane_rtl.lib.logic import Expr, assign
 from ane_rtl.memory.locate import size_log2
 
 
 class Rules:
-    """`fault` is good once `products` has finished. `bars` holds each tensor's and the kernel's."""
+    """Builds its signals in the planner's module. `fault` is good once `products` has finished.
+    `bars` holds the BAR of each tensor, and of the kernel."""
 
     def __init__(
-        self, m: Module, config: Config, traits: Traits, bars: dict[str, Signal], products: Products
+        self,
+        m: Module,
+        config: Config,
+        decoded: DecodedTask,
+        bars: dict[str, Signal],
+        products: Products,
     ) -> None:
-        self._config, self._traits, self._task = config, traits, traits.task
+        self._config, self._decoded, self._task = config, decoded, decoded.task
         self._bars, self._products = bars, products
-        self._sources = (traits.first, traits.second)
-        self._tensors = (*self._sources, traits.result)
+        self._sources = (decoded.first, decoded.second)
+        self._tensors = (*self._sources, decoded.result)
         self.fault = Signal(FAULT, name="static_fault")
-        for code, causes in reversed(
-            {
-                FaultCode.ZERO_SIZE: self._zeros(),
-                FaultCode.UNIMPLEMENTED: self._unimplemented(),
-                FaultCode.INCONSISTENT: self._inconsistent(),
-                FaultCode.MISALIGNED: self._misaligned(),
-                FaultCode.L2_RANGE: [
-                    *map(self._beyond_l2, self._tensors),
-                    self._kernel_beyond_l2(),
-                ],
-            }.items()
-        ):
-            found = Signal(len(causes), name=code.name.lower())
-            m.d.sync += [found[n].eq(cause) for n, cause in enumerate(causes)]
-            with m.If(found.any()):
+        # All causes are tested at once, and the first fault in this order wins. So each test may
+        # assume that those above it passed.
+        faults = {
+            FaultCode.ZERO_SIZE: self._zeros(),
+            FaultCode.UNIMPLEMENTED: self._unimplemented(),
+            FaultCode.INCONSISTENT: self._inconsistent(),
+            FaultCode.MISALIGNED: self._misaligned(),
+            FaultCode.L2_RANGE: {
+                **{tensor.name: self._beyond_l2(tensor) for tensor in self._tensors},
+                "kernel": self._kernel_beyond_l2(),
+            },
+        }
+        for code, causes in reversed(faults.items()):
+            found = Signal(data.StructLayout(dict.fromkeys(causes, 1)), name=code.name.lower())
+            m.d.sync += assign(found, **causes)
+            with m.If(found.as_value().any()):
                 m.d.comb += self.fault.eq(code)
 
     def _values(self, *names: str) -> list[Expr]:
@@ -54,24 +66,25 @@ class Rules:
         pairs = (
             self._values(f"kernel{n}_enable", f"kernel{n}_{name}") for n in range(LOGICAL_CORES)
         )
-        return [(self._traits.is_ne & enable, value) for enable, value in pairs]
+        return [(self._decoded.is_ne & enable, value) for enable, value in pairs]
 
-    def _zeros(self) -> list[Expr]:
+    def _zeros(self) -> dict[str, Expr]:
         sizes = (
             f"{side}_{n}"
             for side in ("in", "out")
             for n in ("channels", "height", "width", "depth")
         )
         in_window = self._values("kernel_width", "kernel_height", "stride_x", "stride_y")
-        in_ne = [*self._values("phases_x", "phases_y"), self._traits.fan_in]
-        return [
-            Cat(value == 0 for value in self._values("groups", "tile_height", *sizes)).any(),
-            self._traits.has_window & Cat(value == 0 for value in in_window).any(),
-            self._traits.is_ne & Cat(value == 0 for value in in_ne).any(),
-        ]
+        in_ne = [*self._values("phases_x", "phases_y"), self._decoded.fan_in]
+        in_any = self._values("groups", "tile_height", *sizes)
+        return {
+            "tensor": Cat(value == 0 for value in in_any).any(),
+            "window": self._decoded.has_window & Cat(value == 0 for value in in_window).any(),
+            "phases_or_fan_in": self._decoded.is_ne & Cat(value == 0 for value in in_ne).any(),
+        }
 
-    def _unimplemented(self) -> list[Expr]:
-        task, traits, config = self._task, self._traits, self._config
+    def _unimplemented(self) -> dict[str, Expr]:
+        task, decoded, config = self._task, self._decoded, self._config
 
         def unnamed(name: str) -> Expr:
             return ~getattr(task, name).matches(*(Task.fields[name].enum or ()))
@@ -86,70 +99,83 @@ class Rules:
             odd_steps("phases"),
             (task.activation == Activation.TABLE) & ~task.ne_enable,
             task.kernel_in_l2 & (not config.l2_to_kmem),
-            ~traits.uses_lanes & ~(traits.plain & (task.unit_kernel | (task.ne_op == NeOp.BYPASS))),
+            ~decoded.uses_lanes
+            & ~(decoded.plain & (task.unit_kernel | (task.ne_op == NeOp.BYPASS))),
         ]
         with_weights = [
             ~task.binary_point.matches(*modes.BINARY_POINTS),
             task.palette & ~(task.palette_bits.matches(*modes.PALETTE_BITS) & config.palettes),
             ~task.palette & ~task.weight_format.matches(Format.INT8, Format.FP16),
             ~task.palette & task.sparse & task.sparse_binary,
-            traits.is_integer & (not config.int8_macs),
+            decoded.is_integer & (not config.int8_macs),
         ]
-        return [
-            Cat(
-                ~getattr(task, name).matches(*field.implemented)
-                for name, field in Task.fields.items()
-                if field.implemented is not None
-            ).any(),
-            traits.is_ne & Cat(in_ne).any(),
-            traits.reads_weights & Cat(with_weights).any(),
-            ~traits.is_ne & unnamed("pe_condition"),
-            task.task_type.matches(*modes.BINARY_TYPES) & unnamed("pe_op"),
-            traits.has_second & (task.src2_mode < modes.SecondSource.PLAIN),
-            (traits.reduces | traits.pools) & (unnamed("reduction") | unnamed("finish")),
-            traits.has_window & odd_steps("stride"),
-            traits.pools & Cat(traits.broadcast("src1", axis) for axis in "cyx").any(),
-        ]
+        reserved = (
+            ~getattr(task, name).matches(*field.implemented)
+            for name, field in Task.fields.items()
+            if field.implemented is not None
+        )
+        combines = decoded.reduces | decoded.pools
+        broadcasts = Cat(decoded.broadcast("src1", axis) for axis in "cyx").any()
+        return {
+            "reserved_value": Cat(reserved).any(),
+            "ne_mode": decoded.is_ne & Cat(in_ne).any(),
+            "weight_format": decoded.reads_weights & Cat(with_weights).any(),
+            "pe_condition": ~decoded.is_ne & unnamed("pe_condition"),
+            "pe_op": task.task_type.matches(*modes.BINARY_TYPES) & unnamed("pe_op"),
+            "src2_mode": decoded.has_second & (task.src2_mode < modes.SecondSource.PLAIN),
+            "reduction": combines & (unnamed("reduction") | unnamed("finish")),
+            "stride": decoded.has_window & odd_steps("stride"),
+            "pooled_broadcast": decoded.pools & broadcasts,
+        }
 
-    def _inconsistent(self) -> list[Expr]:
-        task, traits = self._task, self._traits
-        phases_log2 = traits.x.phased + traits.y.phased
-        crowded = (task.round_log2 + phases_log2 > exact_log2(SUMS)) & (
+    def _inconsistent(self) -> dict[str, Expr]:
+        task, decoded = self._task, self._decoded
+        phases_log2 = decoded.x.phased + decoded.y.phased
+        # A core's largest share is the lesser of a full round's and ceil(channels / cores).
+        too_many_sums = (task.round_log2 + phases_log2 > exact_log2(SUMS)) & (
             task.out_channels << phases_log2 > Const(SUMS) << task.cores_log2
         )
-        uneven = self._products.test(
-            [(task.out_channels, traits.fan_in)], lambda total: total != task.in_channels
+        too_many_cores = task.cores_log2 > exact_log2(LOGICAL_CORES)
+        inputs_differ = self._products.test(
+            [(task.out_channels, decoded.fan_in)], lambda total: total != task.in_channels
         )
-        return [
-            Cat(source.goes(*BY_DMA) for source in self._sources).any() & ~task.source_dma,
-            traits.result.goes(Route.DRAM) & ~task.result_dma,
-            *(source.goes(Route.DRAM) & self._cannot_stage(source) for source in self._sources),
-            Cat(on & (length >= STREAM_LIMIT) for on, length in self._lanes("length")).any(),
-            traits.is_ne & traits.copies & ~traits.one_pixel,
-            traits.has_window & traits.own_channels & uneven,
-            traits.uses_lanes & ((task.cores_log2 > exact_log2(LOGICAL_CORES)) | crowded),
-        ]
+        reads_dram = Cat(source.goes(*BY_DMA) for source in self._sources).any()
+        too_long = (on & (length >= STREAM_LIMIT) for on, length in self._lanes("length"))
+        return {
+            "source_dma_off": reads_dram & ~task.source_dma,
+            "result_dma_off": decoded.result.goes(Route.DRAM) & ~task.result_dma,
+            **{
+                f"{source.name}_staging": source.goes(Route.DRAM) & self._cannot_stage(source)
+                for source in self._sources
+            },
+            "stream_too_long": Cat(too_long).any(),
+            "bypass_with_window": decoded.is_ne & decoded.copies & ~decoded.one_pixel,
+            "channel_counts": decoded.has_window & decoded.own_channels & inputs_differ,
+            "round_too_large": decoded.uses_lanes & (too_many_cores | too_many_sums),
+        }
 
-    def _cannot_stage(self, source: Stored) -> Expr:
-        traits = self._traits
-        columns = traits.staged_columns[source.name]
-        too_narrow = (columns < source.width) & (source.transposed | (columns < traits.x.padded))
+    def _cannot_stage(self, source: Tensor) -> Expr:
+        """A staged row holds every channel, and a channel holds a row or at least one window."""
+        decoded = self._decoded
+        columns = decoded.staged_columns[source.name]
+        too_narrow = (columns < source.width) & (source.transposed | (columns < decoded.x.padded))
         rows_overlap = self._products.test(
-            [(source.channels, traits.field(source, "l2_channel"))],
-            lambda total: total > traits.field(source, "l2_row"),
+            [(source.channels, decoded.field(source, "l2_channel"))],
+            lambda total: total > decoded.field(source, "l2_row"),
         )
-        return too_narrow | ((traits.staged_rows[source.name] != 1) & rows_overlap)
+        return too_narrow | ((decoded.staged_rows[source.name] != 1) & rows_overlap)
 
-    def _in_l2(self, tensor: Stored) -> Expr:
-        if tensor is self._traits.result:
+    def _in_l2(self, tensor: Tensor) -> Expr:
+        if tensor is self._decoded.result:
             return tensor.goes(Route.RESIDENT)
         return tensor.goes(Route.RESIDENT, *BY_DMA)
 
-    def _misaligned(self) -> list[Expr]:
-        causes = []
+    def _misaligned(self) -> dict[str, Expr]:
+        """An FP16 tensor must lie at even addresses, and a kernel stream start on a line."""
+        causes = {}
         for tensor in self._tensors:
             odd = {
-                (memory, name): self._traits.field(tensor, f"{memory}_{name}")[0]
+                (memory, name): self._decoded.field(tensor, f"{memory}_{name}")[0]
                 for memory in ("dram", "l2")
                 for name in STRIDES
             }
@@ -159,44 +185,39 @@ class Rules:
             ).any()
             in_l2 = Cat(odd["l2", name] for name in STRIDES).any()
             used = (tensor.goes(*BY_DMA) & in_dram) | (self._in_l2(tensor) & in_l2)
-            causes.append(size_log2(tensor.format) & used)
+            causes[tensor.name] = size_log2(tensor.format) & used
         bar = self._bars["kernel"]
         lanes = (
             on & (bar | offset)[: exact_log2(LINE)].any() for on, offset in self._lanes("offset")
         )
-        return [*causes, Cat(lanes).any()]
+        return {**causes, "kernel": Cat(lanes).any()}
 
     def _kernel_beyond_l2(self) -> Expr:
         if not self._config.l2_to_kmem:
             return 0
-        return (
-            self._task.kernel_in_l2
-            & Cat(
-                on & (offset + length > self._config.l2_bytes)
-                for (on, offset), (_, length) in zip(
-                    self._lanes("offset"), self._lanes("length"), strict=True
-                )
-            ).any()
-        )
+        lanes = zip(self._lanes("offset"), self._lanes("length"), strict=True)
+        l2_bytes = self._config.l2_bytes
+        beyond = (on & (offset + length > l2_bytes) for (on, offset), (_, length) in lanes)
+        return self._task.kernel_in_l2 & Cat(beyond).any()
 
-    def _beyond_l2(self, tensor: Stored) -> Expr:
+    def _beyond_l2(self, tensor: Tensor) -> Expr:
         """On the ring, a tensor may pass the end, but not come round to its own start."""
-        traits, l2_bytes = self._traits, self._config.l2_bytes
+        decoded, l2_bytes = self._decoded, self._config.l2_bytes
         groups, rows, columns = self._task.groups, tensor.height, tensor.width
-        if tensor is not traits.result:
+        if tensor is not decoded.result:
             staged = tensor.route == Route.DRAM
             groups = Mux(staged, 1, groups)
-            rows = Mux(staged, traits.staged_rows[tensor.name], rows)
-            columns = Mux(staged, traits.staged_columns[tensor.name], columns)
+            rows = Mux(staged, decoded.staged_rows[tensor.name], rows)
+            columns = Mux(staged, decoded.staged_columns[tensor.name], columns)
         counts = {
             "base": self._task.l2_no_wrap | (l2_bytes != L2_RING),
             "group": groups - 1,
             "channel": tensor.channels - 1,
             "row": rows - 1,
         }
-        terms = [(count, traits.field(tensor, f"l2_{name}")) for name, count in counts.items()]
+        terms = [(count, decoded.field(tensor, f"l2_{name}")) for name, count in counts.items()]
         terms.append((columns, 1 + size_log2(tensor.format)))
         beyond = self._products.test(terms, lambda end: end > l2_bytes)
         if l2_bytes == L2_RING:
-            beyond |= traits.field(tensor, "l2_base") >= l2_bytes
+            beyond |= decoded.field(tensor, "l2_base") >= l2_bytes
         return self._in_l2(tensor) & beyond

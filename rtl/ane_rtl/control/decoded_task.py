@@ -1,4 +1,8 @@
-"""What follows from a task's registers, for the checks and for the plan."""
+"""The decoded task: what follows from a task's registers, for the planner's checks and its plan.
+
+It is the RTL's own statement of `ane_arch.tensors` (shapes, windows, staging) and of the tests on
+a task in `ane_arch.kernel`. Where a name is the same there, so is its meaning.
+"""
 
 from dataclasses import dataclass
 
@@ -13,8 +17,8 @@ from ane_rtl.plan import Axis
 
 
 @dataclass
-class Stored:
-    """A source or the result, with its sizes as stored."""
+class Tensor:
+    """A source or the result, with its sizes as stored. `name` is its registers' prefix."""
 
     name: str
     route: Expr
@@ -26,16 +30,22 @@ class Stored:
     present: Expr = 1
 
     def goes(self, *routes: Route) -> Expr:
+        """Whether the task has this tensor, and it takes one of these routes."""
         return self.present & self.route.matches(*routes)
 
 
 SETTLING = 3
-"""Cycles from a register's last change to every trait being right."""
+"""Cycles from a register's last change to every signal here being right."""
 
 
-class Traits:
+class DecodedTask:
+    """Builds its signals in the planner's module. They are right `SETTLING` cycles after the
+    registers: a descriptor holds still for many cycles, so long paths are simply registered."""
+
     def __init__(self, m: Module, task: Expr) -> None:
         self._m, self.task = m, task
+
+        # The kind of task. One without a window is given that of a single pixel.
         self.is_ne = is_ne = wire(m, "is_ne", task.task_type == TaskType.NE)
         self.pools = wire(m, "pools", task.task_type == TaskType.POOL)
         self.has_window = wire(m, "has_window", task.task_type.matches(*modes.WINDOWED))
@@ -45,6 +55,7 @@ class Traits:
         self.y = self._axis("y", task.kernel_height, task.stride_y, task.pad_top, task.phases_y)
         self.x = self._axis("x", task.kernel_width, task.stride_x, task.pad_left, task.phases_x)
 
+        # Its taps. `fan_in` is the input channels behind an output; a lone term skips the lanes.
         self.copies = wire(m, "copies", ~is_ne | (task.ne_op == NeOp.BYPASS))
         self.own_channels = wire(m, "own_channels", self.copies | task.unicast)
         fan_in = Mux(self.copies, 1, Mux(task.unicast, task.unicast_channels, task.in_channels))
@@ -63,6 +74,7 @@ class Traits:
         only_picks = (task.reduction != Reduction.SUM) & unscaled & (task.finish == Finish.NONE)
         self.uses_reducer = registered(m, "uses_reducer", self.reduces | (self.pools & ~only_picks))
 
+        # Its tensors.
         self.out_channels, self.out_height, self.out_width = (
             wire(
                 m,
@@ -83,6 +95,7 @@ class Traits:
             Mux(is_ne, task.ne_transpose, task.pe_transpose),
         )
 
+        # What a staging area holds of its source: a tile's rows, and the columns that fit.
         tile_rows = ((task.tile_height - 1)[:SIZE] << self.y.strided) + self.y.padded
         self.staged_rows, self.staged_columns = {}, {}
         for source in (self.first, self.second):
@@ -95,7 +108,7 @@ class Traits:
                 m, f"{source.name}_columns", minimum(columns, source.width), CHANNEL
             )
 
-    def field(self, tensor: Stored, name: str) -> Expr:
+    def field(self, tensor: Tensor, name: str) -> Expr:
         return getattr(self.task, f"{tensor.name}_{name}")
 
     def broadcast(self, source: str, axis: str) -> Expr:
@@ -117,7 +130,7 @@ class Traits:
         pixel = Axis.const({"size": 1, "padded": 1})
         return registered(self._m, f"axis_{name}", Mux(self.has_window, window, pixel), Axis)
 
-    def _source(self, name: str, route: Expr, present: Expr, is_gain: Expr) -> Stored:
+    def _source(self, name: str, route: Expr, present: Expr, is_gain: Expr) -> Tensor:
         task = self.task
         stored = self._stored(
             name,
@@ -132,10 +145,10 @@ class Traits:
 
     def _stored(
         self, name: str, route: Expr, channels: Expr, height: Expr, width: Expr, transposed: Expr
-    ) -> Stored:
+    ) -> Tensor:
         m = self._m
         transposed = wire(m, f"{name}_transposed", transposed)
-        return Stored(
+        return Tensor(
             name,
             wire(m, f"{name}_goes", route, 2),
             getattr(self.task, f"{name}_format"),
@@ -147,4 +160,5 @@ class Traits:
 
 
 def interleave_log2(interleave: Expr) -> Expr:
+    """Of 1, 2, 4 or 8, where 0 acts as 1."""
     return Cat(interleave[1] | interleave[3], interleave[2] | interleave[3])
