@@ -11,10 +11,7 @@ from numpy.typing import NDArray
 from ane_arch.config import Config
 from ane_compiler.graph.composer import Composer
 from ane_compiler.graph.core import Terminal, Value
-from ane_compiler.h13.assemble import assemble
-from ane_compiler.passes.feed_codes import feed_codes
-from ane_compiler.passes.fold import fold
-from ane_compiler.passes.fuse import fuse
+from ane_compiler.pipeline import run_passes
 from openane.api import Program
 
 Array = NDArray[Any]
@@ -47,8 +44,7 @@ class Sketch(Composer):
 
     def experiment(self, y: Value, score: Score, config: Config) -> Experiment:
         self.graph.outputs["y"] = Terminal(y, "float16")
-        fused = fuse(feed_codes(fold(self.graph)))
-        model = assemble(fused, config, chains=True, weights_as_tiles=False).model
+        model = run_passes(self.graph, config).assembly.model
         return Experiment(Program(model.program, model), self._arrays, score)
 
 

@@ -67,6 +67,13 @@ def test_calibration_repairs_a_tensor_behind_a_factor_that_is_not_folded():
     assert not report.as_written.passed and report.repaired.outputs[y].relative < 0.002
 
 
+def test_calibration_takes_no_weight_beyond_fp16():
+    net = Net()
+    faint = net.MatMul(net.input(np.float32([[2**-20, 0]])), [[2**-12], [100]])
+    model = net.model(net.MatMul(net.Relu(faint), [[1000.0]]))
+    assert not openane.compile(model, calibrate=net.inputs).model.lost
+
+
 @pytest.mark.parametrize(
     ("build", "words"),
     [

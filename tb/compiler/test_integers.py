@@ -8,7 +8,7 @@ from onnx import TensorProto
 import openane
 from ane_compiler.graph.reference import run_onnx
 from tb.compiler.apple import builder, ct, saved
-from tb.compiler.nets import Net
+from tb.compiler.nets import TINY_L2, Net
 
 INT8, UINT8, INT32, INT64 = (getattr(TensorProto, n) for n in ("INT8", "UINT8", "INT32", "INT64"))
 FLOAT = TensorProto.FLOAT
@@ -77,6 +77,14 @@ def test_what_cannot_be_exact_is_refused_when_compiling(build):
     net = Net()
     with pytest.raises(openane.InputError, match="exact"):
         openane.compile(net.model(build(net, net.input(np.int64([0, 1])))))
+
+
+def test_a_sum_of_integers_is_never_split():
+    net, signs = Net(), np.repeat([[1], [-1]], 1501, axis=0)
+    y = net.MatMul(net.input(np.full((1, 3002), 3)), signs + np.eye(3002, 1, dtype=np.int64))
+    net.agrees(y, within=0)
+    with pytest.raises(openane.InputError, match="exact"):
+        openane.compile(net.model(y), config=TINY_L2)
 
 
 def test_what_is_shown_to_be_in_range_has_no_guard():

@@ -218,6 +218,9 @@ class Composer:
             return self.add(
                 self.mul(condition, if_true), self.mul(self.sub(1, condition), if_false)
             )
+        self.allowance.check(
+            np.broadcast_shapes(*(x.shape for x in (condition, if_true, if_false) if x.constant))
+        )
         # In floating point, a constant's zero times a constant's infinity would not be zero.
         a, b = (
             self.mul(x, constant(mask)) if x.data is None else constant(np.where(mask, x.data, 0))

@@ -8,6 +8,7 @@ never be exact is refused at once.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -74,6 +75,12 @@ class Integers:
         elif role == "plain" and is_integer(result_type):
             for lookup in self._graph.lookups[since.lookups :]:
                 _check_held(lookup.table)
+            self._graph.nodes[since.nodes :] = [
+                replace(node, op=replace(node.op, on_integers=True))
+                if isinstance(node.op, ops.Linear)
+                else node
+                for node in nodes
+            ]
             self._arithmetic(nodes, results, result_type)
 
     def output(self, name: str, terminal: Terminal) -> None:

@@ -89,6 +89,9 @@ class Weighted(Summing):
 class Linear(Weighted):
     """A constant matrix applied along one axis."""
 
+    on_integers: bool = False
+    """Its sums must be exact, so none may be formed in parts."""
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Conv(Weighted):

@@ -22,6 +22,11 @@ _SHORT_ROW = 8
 
 def linear(steps: Steps, op: ops.Linear, x: View) -> View:
     """The result keeps its channels outermost, so that a chain of products never transposes."""
+    if op.on_integers and (depth := x.shape[op.axis]) > most_terms(steps):
+        raise InputError(
+            f"a sum of {depth:,} integers would not be exact; with this L2, one task sums at most "
+            f"{most_terms(steps):,}"
+        )
     others = [axis for axis in x.order if axis != op.axis]
     pixels = merged_axes([x], others)
     if len(pixels) > 2 or (pixels and pixels[-1].strides != (1,)):

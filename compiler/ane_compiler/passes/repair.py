@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ane_arch.task import Task
-from ane_compiler.graph import ops, reference
+from ane_compiler.graph import ops
 from ane_compiler.graph.composer import constant
 from ane_compiler.graph.core import Graph, Node, Value
 from ane_compiler.graph.ops import Array
@@ -34,6 +34,8 @@ def repair(graph: Graph, samples: Sequence[Mapping[str, Array]]) -> tuple[Graph,
     notes: list[str] = []
     if not samples:
         return graph, notes
+    from ane_compiler.graph import reference  # No other pass needs onnxruntime.
+
     graph = graph.with_nodes(_clamp_mask(node, notes) for node in graph.nodes)
     peaks: Peaks = defaultdict(float)
     computed = [
@@ -114,6 +116,7 @@ def _rescale_regions(graph: Graph, peaks: Peaks, notes: list[str]) -> Graph:
         for root, peak in highest.items()
         if peak > FP16_LARGEST / 2 or 0 < peak < _FAINT_PEAK
     }
+    _spare_weights(graph, exponents, region)
 
     nodes = []
     for node in graph.nodes:
@@ -131,6 +134,25 @@ def _rescale_regions(graph: Graph, peaks: Peaks, notes: list[str]) -> Graph:
             node = replace(node, inputs=(node.inputs[0], constant(offset.as_float() * 2.0**after)))
         nodes.append(node)
     return graph.with_nodes(nodes)
+
+
+def _spare_weights(
+    graph: Graph, exponents: dict[Value, int], region: Callable[[Value], Value]
+) -> None:
+    """Leaves out each scale that would take weights so far beyond FP16 that no shift of their sums
+    brings them back. A large weight can sit on an input that calibration never raises."""
+    layers = [(node, node.op) for node in graph.nodes if isinstance(node.op, ops.Weighted)]
+    count = -1
+    while exponents and count != len(exponents):
+        count = len(exponents)
+        for node, layer in layers:
+            source, result = region(node.inputs[0]), region(node.output)
+            gain = exponents.get(result, 0) - exponents.get(source, 0)
+            if (
+                gain > 0
+                and _peak(layer.weights.now) * 2.0 ** (gain - _FP16_EXPONENT) > FP16_LARGEST
+            ):
+                exponents.pop(result if exponents.get(result, 0) > 0 else source)
 
 
 def _shift_sums(node: Node, peaks: Peaks, notes: list[str]) -> Node:
