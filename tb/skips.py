@@ -10,6 +10,7 @@ EXPECTED = {
     r"set OPENANE_DATA": not HAVE_DATA,
     r"got empty parameter set": not HAVE_DATA,
     r"cannot fetch ": True,
+    r"not on PATH: (clang|ld64|llvm)|pip install ziglang": True,
     r"on another configuration": True,
 }
 """Patterns of reasons, and whether each can be true of this run."""
