@@ -58,7 +58,9 @@ class Node:
 
     def absorbing(self, later: "Node", op: Op, inputs: Iterable[Value] | None = None) -> "Node":
         """One node that does the work of this one and of a `later` one."""
-        origins = tuple(dict.fromkeys(self.origins + later.origins))
+        # Only the latest can come again, and looking at them all would make a long chain quadratic.
+        latest = self.origins[-len(later.origins) :]
+        origins = self.origins + tuple(x for x in later.origins if x not in latest)
         return Node(op, self.inputs if inputs is None else tuple(inputs), later.output, origins)
 
 

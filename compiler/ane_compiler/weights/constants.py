@@ -41,7 +41,7 @@ class Ledger:
         free = {name for patch in patches for name in names_in(patch.term)} - self.fixed
         decisions = {q: answer for q, answer in self.decisions.items() if free & set(names_in(q))}
         used = [set(names_in(term)) for term in (*(patch.term for patch in patches), *decisions)]
-        kept = {name for names in used for name in names if names & free - {name}}
+        kept = {name for names in used for name in names if (names & free) - {name}}
         return Recipe(
             tuple(Weight(n, x.shape, x.dtype.name) for n, x in self.weights.items() if n in free),
             tuple(sorted(self.fixed)),
