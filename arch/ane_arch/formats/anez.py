@@ -15,12 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from ane_arch.errors import InputError
 from ane_arch.formats import anec, recipe
+from ane_arch.formats.archive import Archive
 from ane_arch.formats.guards import Guard, exactly
 from ane_arch.formats.recipe import Recipe
 from ane_arch.formats.upgrade import upgrade
 from ane_arch.modes import Format
 from ane_arch.program import Port, Program
-from ane_arch.sizes import check_memory
+from ane_arch.sizes import RANK_LIMIT
 
 MAGIC = b"PK\x03\x04"
 VERSION = 2
@@ -188,18 +189,17 @@ def write_anez(model: Model) -> bytes:
 
 def read_anez(raw: bytes) -> Model:
     try:
-        with zipfile.ZipFile(io.BytesIO(raw)) as archive:
-            check_memory(sum(entry.file_size for entry in archive.infolist()), "the archive")
-            return _upgraded(_checked(_read(archive)))
+        return _upgraded(_checked(_read(Archive(raw))))
     except InputError:
         raise
     except (
         zipfile.BadZipFile, zlib.error, EOFError, LookupError, RuntimeError, TypeError, ValueError,
+        ArithmeticError, AttributeError,
     ) as error:  # fmt: skip
         raise InputError(f"not a sound .anez file: {error}") from None
 
 
-def _read(archive: zipfile.ZipFile) -> Model:
+def _read(archive: Archive) -> Model:
     description = json.loads(archive.read(_DESCRIPTION))
     if not 1 <= description["version"] <= VERSION:
         raise InputError(
@@ -212,7 +212,7 @@ def _read(archive: zipfile.ZipFile) -> Model:
             Variable(
                 str(x["name"]),
                 tuple(map(int, x["shape"])),
-                np.dtype(x["dtype"]).name,
+                recipe.real_type(x["dtype"]),
                 x["bar"],
                 tuple(map(str, x.get("labels", ()))),
             )
@@ -224,7 +224,7 @@ def _read(archive: zipfile.ZipFile) -> Model:
         return Lookup(str(x["name"]), x["indices"], x["bar"], table)
 
     found = Recipe()
-    if _RECIPE in archive.namelist():
+    if _RECIPE in archive.names:
         described = json.loads(archive.read(_RECIPE))
         found = recipe.parse(described, lambda number: archive.read(f"array{number}.bin"))
     return Model(
@@ -263,6 +263,8 @@ def _checked(model: Model) -> Model:
         or len(model.outputs) + bool(guarded) != len(model.program.outputs)
         or not {guard.input for guard in model.guards} <= {None, *shapes}
         or any(size < 1 for v in model.outputs for size in v.shape)
+        or any(len(v.shape) > RANK_LIMIT for v in (*model.inputs, *model.outputs))
+        or any(size < 0 for v in model.inputs for size in v.shape)
         or sum(counts) != model.program.task_count
         or min(counts) < 0
     ):

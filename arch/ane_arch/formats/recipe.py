@@ -103,7 +103,7 @@ def describe(recipe: Recipe) -> tuple[dict[str, Any], list[bytes]]:
 
 def parse(description: Mapping[str, Any], read_array: Callable[[int], bytes]) -> Recipe:
     def literal(x: Mapping[str, Any]) -> Literal:
-        return Literal(_real(x["dtype"]), tuple(map(int, x["shape"])), read_array(x["array"]))
+        return Literal(real_type(x["dtype"]), tuple(map(int, x["shape"])), read_array(x["array"]))
 
     def formula(x: list[Any]) -> Formula:
         operation, operands, settings = x
@@ -114,7 +114,7 @@ def parse(description: Mapping[str, Any], read_array: Callable[[int], bytes]) ->
 
     return Recipe(
         tuple(
-            Weight(str(x["name"]), tuple(map(int, x["shape"])), _real(x["dtype"]))
+            Weight(str(x["name"]), tuple(map(int, x["shape"])), real_type(x["dtype"]))
             for x in description["weights"]
         ),
         tuple(map(str, description["fixed"])),
@@ -124,7 +124,7 @@ def parse(description: Mapping[str, Any], read_array: Callable[[int], bytes]) ->
     )
 
 
-def _real(dtype: str) -> str:
+def real_type(dtype: str) -> str:
     if np.dtype(dtype).kind not in "biuf":
         raise ValueError(f"{dtype!r} is not a type of real numbers")
     return np.dtype(dtype).name

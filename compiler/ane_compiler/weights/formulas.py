@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ane_arch.formats.recipe import Formula, Literal, Term
+from ane_arch.sizes import FOLDED_ELEMENTS, FOLDED_PER_STORED
 
 Array = NDArray[Any]
 
@@ -174,6 +175,34 @@ def compute(operation: str, operands: Sequence[Array], settings: Sequence[Any]) 
 
 
 def evaluate(term: Term, weights: Mapping[str, Array]) -> Array:
-    if isinstance(term, Formula):
-        return compute(term.operation, [evaluate(x, weights) for x in term.operands], term.settings)
-    return term.array if isinstance(term, Literal) else weights[term]
+    """A formula comes from a file, so it may compute no more than the compiler could have."""
+
+    def result(term: Term) -> tuple[Array, int]:
+        """And the stored elements behind it."""
+        if not isinstance(term, Formula):
+            array = term.array if isinstance(term, Literal) else weights[term]
+            return array, array.size
+        operands, sizes = zip(*map(result, term.operands), strict=True)
+        limit = FOLDED_ELEMENTS + FOLDED_PER_STORED * sum(sizes)
+        if (size := _result_size(term, operands)) > limit:
+            raise ValueError(f"a formula asks for {size:,} elements; the limit is {limit:,}")
+        return compute(term.operation, operands, term.settings), sum(sizes)
+
+    return result(term)[0]
+
+
+def _result_size(formula: Formula, operands: Sequence[Array]) -> int:
+    """Of the operations whose result can be far larger than their operands."""
+    x = operands[0]
+    match formula.operation, formula.settings:
+        case "broadcast", [shape, *_]:
+            return math.prod(np.ravel(shape).tolist())
+        case "repeat", [times, *_]:
+            return x.size * int(np.max(times))
+        case "take" | "pick", [indices, axis, *_]:
+            return int(np.size(indices) * x.size // max(x.shape[axis], 1))
+        case "add" | "sub" | "mul" | "div" | "max" | "min", _:
+            return math.prod(np.broadcast_shapes(*(each.shape for each in operands)))
+        case "codes", _:
+            return math.prod(np.broadcast_shapes(x.T.shape, operands[1].shape))
+    return sum(each.size for each in operands)
