@@ -96,6 +96,7 @@ def only_on_path(tmp_path, monkeypatch):
         for program in programs:
             (tmp_path / program).symlink_to(shutil.which(program))
         monkeypatch.setenv("PATH", str(tmp_path))
+        monkeypatch.delenv("CXX", raising=False)
         monkeypatch.setenv("OPENANE_CACHE", str(tmp_path / "cache"))
 
     toolchain.toolchain.cache_clear()

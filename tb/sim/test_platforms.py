@@ -50,6 +50,14 @@ def test_a_bad_compiler_is_named(use_compiler, command, cause):
         use_compiler(command)
 
 
+def test_the_workflow_tries_each_machine_with_actions_that_declare_node_24():
+    workflow = (Path(__file__).parents[2] / ".github/workflows/test.yml").read_text()
+    assert re.search(r"os: macos-", workflow) and re.search(r"os: ubuntu-\S+-arm", workflow)
+    oldest = {"actions/checkout": 5, "actions/setup-python": 6}
+    used = re.findall(r"uses: (\S+)@v(\d+)", workflow)
+    assert used and all(int(version) >= oldest[action] for action, version in used)
+
+
 @pytest.mark.regress
 @needs("clang++")
 def test_an_engine_that_clang_built_equals_golden(use_compiler):
