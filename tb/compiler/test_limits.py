@@ -61,6 +61,8 @@ RUNAWAYS = {
     "triangle": lambda n, x: n.Trilu(n.Expand(x, [1, HUGE // 4, 4])),
     "spread taps": lambda n, x: n.ConvTranspose(x, n.normal(1, 1, 2), dilations=[HUGE]),
     "average": lambda n, x: n.AveragePool(x, kernel_shape=[2], pads=[0, HUGE]),
+    "long slice": lambda n, x: n.Slice(n.Expand(n.normal(1), [30_000_000]), [1], [HUGE]),
+    "scattered": lambda n, x: n.Gather(x, n.random.integers(0, 4, 400_000), axis=2),
     "rank": lambda n, x: n.Reshape(x, [1] * 99 + [4]),
 }
 

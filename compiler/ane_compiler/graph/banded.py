@@ -15,7 +15,7 @@ import numpy as np
 from ane_arch.config import LOGICAL_CORES
 from ane_arch.sizes import ceil_div, round_up
 from ane_compiler.graph import ops
-from ane_compiler.graph.allowance import INDEX_COST
+from ane_compiler.graph.allowance import INDEX_COST, check_count
 from ane_compiler.graph.composer import Composer, constant, replaced
 from ane_compiler.graph.core import Value
 from ane_compiler.graph.ops import Array, Slide
@@ -113,7 +113,7 @@ def pick(c: Composer, x: Value, axis: int, positions: Array) -> Value:
         repeated = c.broadcast(spread, replaced(x.shape, axis, length, times))
         return c.reshape(repeated, replaced(x.shape, axis, count))
     c.allowance.spend([count, INDEX_COST])
-    lanes = _best_lanes(positions)
+    lanes = 1 if x.constant else _best_lanes(positions)
     if lanes == 1:
         return c.take(x, axis, positions.tolist())
     by_lane = np.pad(positions, (0, -count % lanes), "edge").reshape(-1, lanes).T
@@ -135,7 +135,9 @@ def _best_lanes(positions: Array) -> int:
         return 1
     slope = Fraction(int(positions[-1] - positions[0]), len(positions) - 1)
     bounds = (1 << n for n in range(len(positions).bit_length() - 1))
-    return min(sorted({slope.limit_denominator(bound).denominator for bound in bounds}), key=runs)
+    lanes = min(sorted({slope.limit_denominator(bound).denominator for bound in bounds}), key=runs)
+    check_count(runs(lanes), "runs of evenly spaced positions")
+    return lanes
 
 
 def _as_groups(c: Composer, x: Value, axis: int, at: Array, weights: Array, least: int) -> Value:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ane_arch.modes import Format
 from ane_arch.sizes import check_tensor
 from ane_compiler.graph import ops
-from ane_compiler.graph.allowance import Allowance
+from ane_compiler.graph.allowance import INDEX_COST, Allowance
 from ane_compiler.graph.core import Dims, Graph, Node, Origin, Value
 from ane_compiler.weights.constants import Constant
 
@@ -133,6 +133,7 @@ class Composer:
         if shape == x.shape and chosen == (every if isinstance(chosen, range) else tuple(every)):
             return x
         if x.constant is not None:
+            self.allowance.spend([len(chosen), INDEX_COST])
             return _moved(x, lambda array: array.take(chosen, axis))
         return self.emit(ops.Take(axis, chosen), [x], shape)
 
