@@ -1,12 +1,15 @@
 """The size of an engine, its clock and the timing of its DRAM."""
 
 import dataclasses
+import os
+import reprlib
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ane_arch.errors import InputError
+from ane_arch.sizes import NESTING_LIMIT
 
 LOGICAL_CORES = 16
 """Cores that a program can name. A smaller engine takes turns."""
@@ -21,6 +24,7 @@ BURST_BYTES = 256
 """The most that one read request asks for."""
 RUN_TIME = ("clock_mhz", "dram_latency_ns", "dram_gb_per_s")
 """The fields that only set the simulated clock and DRAM, and so need no build."""
+_FILE_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Config:
             value = getattr(self, field.name)
             if type(value) is not field.type:
                 kind = "true or false" if field.type is bool else "a whole number"
-                raise InputError(f"{field.name} must be {kind}, not {value!r}")
+                raise InputError(f"{field.name} must be {kind}, not {_shown(value)}")
         self._power_of_two("cores", 1, LOGICAL_CORES)
         self._power_of_two("lanes", 2, 256)
         self._power_of_two("kmem_bytes", 1 << 10, 64 << 10)
@@ -91,12 +95,13 @@ class Config:
     def _within(self, name: str, least: int, most: int) -> None:
         value = getattr(self, name)
         if not least <= value <= most:
-            raise InputError(f"{name} must be from {least} to {most}, not {value}")
+            raise InputError(f"{name} must be from {least} to {most}, not {_shown(value)}")
 
     def _power_of_two(self, name: str, least: int, most: int) -> None:
         value = getattr(self, name)
         if not least <= value <= most or value & (value - 1):
-            raise InputError(f"{name} must be a power of two from {least} to {most}, not {value}")
+            wanted = f"a power of two from {least} to {most}"
+            raise InputError(f"{name} must be {wanted}, not {_shown(value)}")
 
     @property
     def l2_width(self) -> int:
@@ -170,16 +175,45 @@ def load_config(source: "Config | str | Path") -> Config:
     if source in NAMED:
         return NAMED[str(source)]
     path = Path(source)
-    if not path.is_file():
+    if not os.path.isfile(path):
         names = ", ".join(NAMED)
         raise InputError(f"no configuration {str(source)!r}; choose {names} or a TOML file")
     try:
-        raw = path.read_bytes()
-        utf16 = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-        settings = tomllib.loads(raw.decode("utf-16" if utf16 else "utf-8-sig"))
+        settings = _read_toml(path)
         base = settings.pop("base", "m1")
         if not isinstance(base, str) or base not in NAMED:
-            raise InputError(f"base must be one of {', '.join(NAMED)}, not {base!r}")
+            raise InputError(f"base must be one of {', '.join(NAMED)}, not {_shown(base)}")
         return NAMED[base].updated(settings)
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _read_toml(path: Path) -> dict[str, object]:
+    if path.stat().st_size > _FILE_BYTES:
+        raise InputError(f"a configuration may have {_FILE_BYTES >> 10} KiB at most")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        # The parser recurses into brackets, and is quadratic in the parts of a dotted key.
+        lines = (line for line in text.split("\n") if not line.lstrip().startswith("#"))
+        if all(sum(map(line.count, ".[{")) <= NESTING_LIMIT for line in lines):
+            return tomllib.loads(text)
+    except UnicodeDecodeError:
+        raise InputError("it is not UTF-8, as TOML must be; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"it is not TOML in UTF-8: {error}") from None
+    except ValueError:
+        raise InputError("a number has too many digits") from None
+    except RecursionError:
+        pass
+    raise InputError("it is nested too deeply; a configuration is a flat list of FIELD = VALUE")
+
+
+def _shown(value: object) -> str:
+    """Briefly, whatever its size."""
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "a table"
+    if isinstance(value, int) and value.bit_length() > 64:
+        return f"a number of {value.bit_length():,} bits"
+    return reprlib.repr(value)

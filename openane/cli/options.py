@@ -7,6 +7,7 @@ from ane_arch.config import NAMED, Config, load_config
 from ane_arch.errors import InputError
 
 AGREEMENT = "The RTL and the golden model agree on every bit."
+_LONGEST_VALUE = 100
 
 
 def add_engine(parser: argparse.ArgumentParser, *, board: bool = False) -> None:
@@ -66,7 +67,9 @@ def settings_of(options: argparse.Namespace) -> dict[str, object]:
 
 
 def value_of(text: str) -> object:
+    if len(text) > _LONGEST_VALUE:
+        raise InputError(f"a setting's value has {len(text):,} characters; no field takes it")
     try:
-        return int(text, 0)
+        return int(text, 10 if text.isdecimal() else 0)
     except ValueError:
         return {"true": True, "false": False}.get(text.lower(), text)
