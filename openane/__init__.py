@@ -1,9 +1,11 @@
 """An open, synthesisable model of Apple's M1 Neural Engine."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # `typing` is slow to load, and the command cannot catch Ctrl-C until then.
 if TYPE_CHECKING:
+    from typing import Any
+
     from ane_arch.config import Config
     from ane_arch.errors import InputError, ToolError
     from openane.api import Program, Result
@@ -55,7 +57,7 @@ _HOMES = (
 )
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     """Import on first use, so that `openane --help` does not wait for NumPy."""
     if name not in __all__:
         raise AttributeError(f"module 'openane' has no attribute {name!r}")

@@ -11,8 +11,10 @@ def needs(extra: str) -> Iterator[None]:
     """Around the imports of what an extra installs."""
     try:
         yield
-    except ImportError as error:
+    except ModuleNotFoundError as error:
         raise ToolError(
             f"this needs {error.name or 'another package'}; "
             f"install it with: pip install 'openane[{extra}]'"
         ) from None
+    except ImportError as error:
+        raise ToolError(f"a package of openane[{extra}] cannot be loaded: {error}") from None

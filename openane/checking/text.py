@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from openane.checking.report import CAVEAT, Layer, Report, Trial
-from openane.display.text import printable, shortened
+from openane.display.text import printable, say, shortened
 
 _PIPE_WIDTH = 200
 
@@ -15,19 +15,17 @@ def show(report: Report) -> None:
     for title, trial in report.trials.items():
         _table(title, trial)
         print()
-    print(
-        f"Reference: {report.reference}. A tensor breaks at over {report.tolerance:.3g} relative."
-    )
-    print(f"On the host: {'; '.join(('casting the inputs', *report.host))}.")
+    say(f"Reference: {report.reference}. A tensor breaks at over {report.tolerance:.3g} relative.")
+    say(f"On the host: {'; '.join(('casting the inputs', *report.host))}.")
     print(CAVEAT)
     for title, trial in report.trials.items():
         print(f"\nVerdict {title}: {'PASS' if trial.passed else 'FAIL'}")
         for failure in trial.failures:
-            print(f"  {failure}")
+            say(f"  {failure}")
         if layer := trial.first_break:
-            print(f"  First layer that breaks: {printable(layer.kind)} {layer.name!r}")
+            say(f"  First layer that breaks: {layer.kind} {layer.name!r}")
             for cause in trial.causes:
-                print(f"    {cause}")
+                say(f"    {cause}")
 
 
 def _table(title: str, trial: Trial) -> None:
@@ -45,9 +43,9 @@ def _table(title: str, trial: Trial) -> None:
     (console if console.is_terminal else Console(width=_PIPE_WIDTH)).print(table)
     for layer in trial.layers:
         for constant in layer.constants:
-            print(f"Constant in {layer.name!r}: {constant}")
+            say(f"Constant in {layer.name!r}: {constant}")
     for repair in trial.repairs:
-        print(f"Repair: {repair}")
+        say(f"Repair: {repair}")
     for name, error in trial.outputs.items():
         print(
             f"Output {name!r}: peak {error.peak:.4g}, absolute error {error.absolute:.3g}, "

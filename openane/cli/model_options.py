@@ -1,9 +1,12 @@
 """Options of the subcommands that take inputs and compile models."""
 
 import argparse
+import math
 from collections.abc import Sequence
-from fractions import Fraction
+from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from openane.display.text import say
 
 if TYPE_CHECKING:
     from ane_arch.formats.anez import Model
@@ -18,10 +21,12 @@ _LEVELS = {
 
 
 def _numbers(text: str) -> list[float]:
-    try:
-        return [float(Fraction(part)) for part in text.split(",")]
-    except (ValueError, ArithmeticError):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers") from None
+    with suppress(ValueError, ArithmeticError):
+        fractions = (part.partition("/") for part in text.split(","))
+        numbers = [float(top) / float(bottom if bar else 1) for top, bar, bottom in fractions]
+        if all(map(math.isfinite, numbers)):
+            return numbers
+    raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers")
 
 
 def add_files(parser: argparse.ArgumentParser, flag: str, meaning: str) -> None:
@@ -90,7 +95,7 @@ def print_notes(model: "Model") -> None:
     found = listing.notes(model)
     for label, lines in (("On the host", found["host"]), ("Repair", found["repairs"])):
         for line in lines:
-            print(f"{label}: {line}")
+            say(f"{label}: {line}")
     for line in listing.lost_lines(model):
         print(line)
 

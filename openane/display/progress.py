@@ -15,7 +15,7 @@ from rich.text import Text
 from ane_arch.config import Config
 from ane_compiler import cost
 from openane.api import Program
-from openane.display.text import shortened
+from openane.display.text import printable, shortened
 from openane.display.units import counted, duration, roughly
 
 _LEAST_PAUSE, _LONGEST_PAUSE = 1.0, 15.0
@@ -71,7 +71,7 @@ class Display:
     def say(self, line: str) -> None:
         """A line that stays."""
         if not self._quiet:
-            print(line, file=sys.stderr, flush=True)
+            print(printable(line), file=sys.stderr, flush=True)
         self._logged_at = monotonic()
 
     def show(self, place: str, detail: str = "") -> None:
@@ -79,7 +79,7 @@ class Display:
         line = f"{place}: {detail}" if detail else place
         pause = _LONGEST_PAUSE if place == self._logged else _LEAST_PAUSE
         if self._is_live:
-            self._status.update(Text(line))
+            self._status.update(Text(printable(line)))
         elif monotonic() - self._logged_at >= pause:
             self._logged = place
             self.say(line)

@@ -4,7 +4,13 @@ _NAME_LENGTH = 36
 
 
 def printable(text: str) -> str:
+    """On one line, and with nothing that a terminal would obey."""
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def say(*lines: str) -> None:
+    """Prints lines that hold text from a file or from the command line."""
+    print(*map(printable, lines), sep="\n")
 
 
 def shortened(text: str) -> str:

@@ -56,6 +56,8 @@ class Operators:
             raise refusal([*self.causes, (origin, str(error))]) from None
         except (Unsupported, InputError) as error:
             self.causes.append((origin, str(error)))
+        except MemoryError:
+            raise
         except Exception as error:
             self.causes.append((origin, f"it is malformed: {error}"))
 

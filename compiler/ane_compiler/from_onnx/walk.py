@@ -123,6 +123,8 @@ class Walker:
                 return
             except (Unsupported, InputError) as error:
                 self.causes.append((origin, str(error)))
+            except MemoryError:
+                raise
             except Exception as error:
                 # A malformed node can fail anywhere in onnx, onnxruntime or NumPy.
                 self.causes.append((origin, f"it is malformed: {error}"))
