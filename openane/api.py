@@ -1,7 +1,7 @@
 """A program, and the result of running it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,10 @@ from ane_arch.formats import anez
 from ane_arch.formats.anec import write_anec
 from ane_arch.formats.recipe import Weight
 from openane.backends.choice import Choice
-from openane.io import files
+from openane.io import output
+
+_PLAIN = (".anec", ".ane")
+SAVED_AS = (".anez", *_PLAIN, ".zip")
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Program:
     compiled: contract.Program
     model: anez.Model | None = None
     """Names, shapes and layers, if the program was compiled from a model."""
+    model_files: Sequence[Path] = field(default=(), compare=False, repr=False)
+    """Those that it was compiled from. Saving never replaces one."""
 
     @property
     def inputs(self) -> Sequence[contract.Port | anez.Variable]:
@@ -79,12 +84,13 @@ class Program:
         if not self.model:
             raise InputError("a program that was not compiled from a model has no named weights")
         model = replace_weights(self.model, weights, keep_repairs=keep_repairs)
-        return Program(model.program, model)
+        return Program(model.program, model, self.model_files)
 
     def save(self, path: str | Path) -> None:
         """Write an `.anez` file or, by that suffix, a plain `.anec`. Raises `InputError`."""
         path = Path(path)
-        if path.suffix.lower() == ".anec":
+        output.check_name(path, *SAVED_AS)
+        if path.suffix.lower() in _PLAIN:
             if self.model and self.model.lookups:
                 raise InputError("an .anec file cannot hold the tables that the host looks up")
             contents = write_anec(self.compiled)
@@ -92,8 +98,7 @@ class Program:
             contents = anez.write_anez(self.model)
         else:
             raise InputError("a program that was not compiled from a model is saved as .anec")
-        with files.replacing(path) as file:
-            file.write(contents)
+        output.write(path, contents, self.model_files)
 
     def run(
         self,

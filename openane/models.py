@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from ane_arch.formats.containers import read_container
 from ane_compiler.source import Source
 from openane.api import Program
 from openane.extras import needs
-from openane.io import files
+from openane.io import files, output
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -75,7 +76,8 @@ def compile(
 
     graph = prepare(source, shapes or {}, constants or {})
     write = None if dump is None else dumping_to(Path(dump), source.files)
-    return build(graph, calibrate, load_config(config), weights_as_tiles, write)
+    program = build(graph, calibrate, load_config(config), weights_as_tiles, write)
+    return replace(program, model_files=[file.absolute() for file in source.files])
 
 
 def open_model(
@@ -131,16 +133,17 @@ def build(
     return Program(compiled.assembly.model.program, compiled.assembly.model)
 
 
-def dumping_to(folder: Path, precious: Sequence[Path]) -> Callable[[str, str], None]:
-    """What writes each pass's result as soon as it is known, so that a refusal leaves them too."""
+def dumping_to(
+    folder: Path, read: Sequence[Path], written: Sequence[Path] = ()
+) -> Callable[[str, str], None]:
+    """What writes each pass's result as soon as it is known, so that a refusal leaves them too.
+    None may be a file that is `read`, or is `written` besides."""
+    paths = list(written)
 
     def write(name: str, text: str) -> None:
-        files.check_spares(path := folder / f"{name}.txt", *precious)
-        with files.replacing(path) as file:
-            file.write(text.encode())
+        paths.append(folder / f"{name}.txt")
+        with output.making(folder):
+            output.check(paths, read)
+            output.write(paths[-1], text.encode())
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
     return write

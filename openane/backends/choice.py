@@ -14,7 +14,6 @@ from ane_arch.memory import DeviceMemory
 from ane_arch.program import Program
 from openane.backends.interface import Backend, Ended, Placed, Progress
 from openane.errors import EngineFault, check_task
-from openane.io.files import check_writable
 
 BACKENDS = ("golden", "rtl", "fpga")
 
@@ -46,7 +45,9 @@ class Choice:
         if (self.port is not None) != (self.backend == "fpga"):
             raise InputError("the fpga back end, and no other, takes a serial port")
         if self.waves is not None:
-            check_writable(Path(self.waves))
+            from openane.backends import traces
+
+            traces.check(Path(self.waves))
 
     def open(self) -> Backend:
         """Each is imported only when it is chosen: the golden model needs no simulator."""

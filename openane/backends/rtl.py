@@ -15,12 +15,12 @@ from ane_arch.program import Program
 from ane_fpga.board.link import Board
 from ane_sim.driver import Driver
 from ane_sim.native import NativeEngine
-from ane_sim.waves import ENGINE_LAYOUT, write_layout
 from openane.backends.interface import Backend, Counters, Ended, Placed, Progress
+from openane.backends.traces import tracing
 
 
 class Simulated(Backend):
-    """`waves` is written until it is closed: whole, or of `trace_task` alone, counted over all
+    """`waves` appears when it is closed: whole, or of `trace_task` alone, counted over all
     the jobs. The counters are sampled every `interval` cycles, besides at each task's end."""
 
     slots = 2
@@ -29,10 +29,11 @@ class Simulated(Backend):
     def __init__(
         self, config: Config, waves: Path | None, trace_task: int | None, interval: int | None
     ) -> None:
-        self._engine, self._interval = NativeEngine(config, waves), interval
-        self._tasks_before_trace = trace_task
-        if waves:
-            write_layout(waves, ENGINE_LAYOUT)
+        with contextlib.ExitStack() as opened:
+            draft = opened.enter_context(tracing(waves)) if waves else None
+            self._engine = opened.enter_context(NativeEngine(config, draft))
+            self._opened = opened.pop_all()
+        self._interval, self._tasks_before_trace = interval, trace_task
         if trace_task is not None:
             self._engine.trace_tasks(range(0))
         self._driver, self._was_interrupted = Driver(self._engine), False
@@ -52,7 +53,7 @@ class Simulated(Backend):
         return [Ended(fault, own[-1], own) for fault, own in zip(faults, counted, strict=True)]
 
     def close(self) -> None:
-        self._engine.close()
+        self._opened.close()
 
     def _aim_trace(self, programs: Sequence[Program]) -> None:
         if self._tasks_before_trace is None:

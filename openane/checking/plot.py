@@ -1,13 +1,16 @@
 """A check's report as a picture."""
 
-import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from openane.checking.report import Report
+from openane.display import plots
 from openane.display.text import shortened
-from openane.io import files
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SHOWN = (1e-6, 1e2)
 """Errors outside this range are drawn at its ends."""
@@ -15,9 +18,11 @@ _MOST_LABELS = 60
 
 
 def draw(report: Report, path: Path) -> None:
-    from matplotlib.figure import Figure
+    with plots.drawing(path, 12, 7) as figure:
+        _errors(report, figure)
 
-    figure = Figure(figsize=(12, 7), layout="constrained")
+
+def _errors(report: Report, figure: "Figure") -> None:
     relative, absolute = figure.subplots(2, sharex=True)
     written = report.as_written.layers
     positions = {node: n for n, layer in enumerate(written) for node in layer.nodes}
@@ -37,7 +42,4 @@ def draw(report: Report, path: Path) -> None:
     relative.legend()
     ticks = range(0, len(written), len(written) // _MOST_LABELS + 1)
     names = [shortened(written[tick].name) for tick in ticks]
-    absolute.set_xticks(ticks, names, rotation=90, fontsize=7, parse_math=False)
-    # A name may have letters that the font lacks.
-    with files.replacing(path) as file, warnings.catch_warnings(action="ignore"):
-        figure.savefig(file, format=path.suffix.lower()[1:])
+    absolute.set_xticks(ticks, names, rotation=90, fontsize=7)

@@ -3,7 +3,6 @@
 import argparse
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ane_arch.config import Config
@@ -53,18 +52,12 @@ def _parse_shapes(arguments: Sequence[str], names: Sequence[str]) -> dict[str, t
     return shapes
 
 
-def files_read(options: argparse.Namespace) -> list[Path]:
-    from openane.io import files
-
-    named = files.paths_of(options.input + options.calibrate + vars(options).get("constant", []))
-    return [options.file, *named, *([Path(options.config)] if options.config else [])]
-
-
 def read(
     options: argparse.Namespace, config: Config, *, needs_inputs: bool = True
 ) -> "tuple[Program, Arrays]":
     """The program and its inputs. A model is compiled for the shapes of those, if there are any."""
     from openane import models
+    from openane.cli import outputs
     from openane.io import files
 
     given = [name for name in _FOR_MODELS if vars(options).get(name)]
@@ -76,6 +69,7 @@ def read(
     if options.input and {"shape", "constant"} & set(given):
         raise InputError("--shape and --constant take the place of --input; give one or the other")
     source = models.open_model(options.file, options.output_name)
+    outputs.spare(options, source.files)
     from ane_compiler.pipeline import prepare
 
     inputs, calibration = model_options.read_data(options, source.inputs)

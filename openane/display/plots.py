@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 
 from ane_arch.errors import InputError
 from openane.extras import needs
-from openane.io import files
+from openane.io import output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FORMATS = (".png", ".svg", ".pdf")
+FORMATS = (".png", ".svg", ".pdf")
 
 
 def check_format(path: Path) -> None:
     """Before the work is done, so that its result is not lost."""
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"cannot draw {path}; choose from {', '.join(_FORMATS)}")
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"cannot draw {path}; choose from {', '.join(FORMATS)}")
     with needs("plot"):
         import matplotlib  # noqa: F401
 
@@ -36,5 +36,5 @@ def drawing(path: Path, width: float, height: float) -> Iterator["Figure"]:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(width, height), layout="constrained")
         yield figure
-        with files.replacing(path) as file:
-            figure.savefig(file, format=path.suffix.lower()[1:], dpi=120)
+        with output.writing(path) as draft:
+            figure.savefig(draft, format=path.suffix.lower()[1:], dpi=120)

@@ -11,8 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from openane.display.text import printable
-from openane.io import files
+from openane.io import output
 
+CSV = (".csv", ".txt")
 _ANY_WIDTH = 1000
 _FORMULA_OPENINGS = ("=", "+", "-", "@")
 
@@ -33,13 +34,13 @@ def show(
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
     """UTF-8, with a column for each key of any row."""
+    output.check_name(path, *CSV)
     text = io.StringIO()
     columns = list(dict.fromkeys(key for row in rows for key in row))
     writer = csv.writer(text)
     writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    with files.replacing(path) as file:
-        file.write(text.getvalue().encode())
+    output.write(path, text.getvalue().encode())
 
 
 def _cell(value: object) -> object:

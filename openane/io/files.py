@@ -2,11 +2,11 @@
 
 import contextlib
 import os
+import reprlib
 import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,20 +15,22 @@ from ane_arch.errors import InputError
 from ane_arch.formats.anez import Variable
 from ane_arch.program import Port
 from ane_arch.sizes import check_memory
-from ane_compiler.source import Declared
+from ane_compiler.source import Declared, reading
 from openane.extras import needs
-from openane.io import images
+from openane.io import images, output
 
 Arrays = dict[str, NDArray[Any]]
 Contents = NDArray[Any] | images.Picture
 Slot = Port | Variable | Declared
 """An input of a program, or of a model that is yet to be compiled."""
 
-
+ARRAYS = (".npz", ".npy", ".zip")
+"""What `write_arrays` writes."""
 _MODEL_SUFFIXES = (".onnx", ".mlmodel", ".mlpackage", ".mlmodelc", ".mil")
 _PROGRAM_SUFFIXES = (".hwx", ".anec", ".anez", ".ane")
 _ONNX_OPENING = b"\x08"
 """The tag of a model's first field."""
+_LONGEST_MEMBER = 0xFFFF
 
 
 def is_model(path: Path) -> bool:
@@ -78,6 +80,13 @@ def paths_of(arguments: Sequence[str]) -> list[Path]:
     return [_split(argument)[1] for argument in arguments]
 
 
+def files_of(arguments: Sequence[str]) -> list[Path]:
+    """All that `read_inputs` reads: a `.pb` may keep its data in another file."""
+    paths = paths_of(arguments)
+    tensors = (path for path in paths if path.suffix.lower() == ".pb")
+    return [*paths, *(file for path in tensors for file in _read_tensor(path)[1])]
+
+
 def _as_array(
     name: str, given: Contents, ports: Sequence[Slot], levels: images.Levels | None
 ) -> NDArray[Any]:
@@ -87,9 +96,8 @@ def _as_array(
     if port is None:
         choices = ", ".join(repr(port.name) for port in ports)
         raise InputError(f"no input is named {name!r}; choose from {choices}")
-    array = given.to_array(port.name, port.shape, levels or images.Levels())
     is_whole = np.dtype(port.format.dtype if isinstance(port, Port) else port.dtype).kind != "f"
-    return array.round() if is_whole else array
+    return given.to_array(port.name, port.shape, levels or images.Levels(), is_whole=is_whole)
 
 
 def _by_name(ports: Sequence[Slot]) -> dict[str, Slot]:
@@ -108,80 +116,60 @@ def _split(argument: str) -> tuple[str | None, Path]:
 
 
 def _read(path: Path) -> Mapping[str, Contents]:
-    try:
+    with reading(f"{path}:"):
         with path.open("rb") as file:
             opening = file.read(16)
         if opening.startswith(np.lib.format.MAGIC_PREFIX):
             return {"": np.array(np.load(path, mmap_mode="r", allow_pickle=False))}
         if not opening:
             raise ValueError("the file is empty")
-        if path.suffix.lower() == ".pb":
-            with needs("models"):
-                from ane_compiler.from_onnx.model import read_tensor
-            return {"": read_tensor(path)}
-        if not opening.startswith(b"PK"):
-            if path.suffix.lower() in (".npy", ".npz"):
-                raise ValueError("not a NumPy .npy or .npz file")
-            return {"": images.Picture.open(path)}
-        with np.load(path, allow_pickle=False) as archive:
-            check_memory(sum(entry.file_size for entry in archive.zip.infolist()), "the archive")
-            return {name: np.asarray(archive[name]) for name in archive}
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path}: cannot be read: {error}") from None
+        if opening.startswith(b"PK"):
+            with np.load(path, allow_pickle=False) as archive:
+                check_memory(sum(x.file_size for x in archive.zip.infolist()), "the archive")
+                members = archive.zip.namelist()
+                return {name.removesuffix(".npy"): np.asarray(archive[name]) for name in members}
+        if path.suffix.lower() in (".npy", ".npz"):
+            raise ValueError("not a NumPy .npy or .npz file")
+    if path.suffix.lower() == ".pb":
+        return {"": _read_tensor(path)[0]}
+    return {"": images.Picture.open(path)}
 
 
-def check_writable(path: Path) -> None:
-    """Before a long run, so that its result is not lost."""
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"cannot write {path}: permission denied")
+def _read_tensor(path: Path) -> tuple[NDArray[Any], list[Path]]:
+    with needs("onnx"):
+        from ane_compiler.from_onnx.loading import load_tensor
+    return load_tensor(path)
 
 
-def check_spares(path: Path, *precious: Path) -> None:
-    """That `path` can be written, and is none of the files that the command reads."""
-    check_writable(path)
-    for other in precious:
-        if path.exists() and other.exists() and path.samefile(other):
-            raise InputError(f"writing {path} would overwrite {other}, which is being read")
-
-
-def check_outputs(outputs: Iterable[Path | None], precious: Sequence[Path]) -> None:
-    """`check_spares` for each that is asked for, and that no two are the same."""
-    paths = list(filter(None, outputs))
-    for number, path in enumerate(paths):
-        check_spares(path, *precious)
-        if path.resolve() in (other.resolve() for other in paths[:number]):
-            raise InputError(f"two outputs cannot both be written to {path}")
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears whole or not at all."""
-    is_device = path.exists() and not path.is_file()
-    partial = path if is_device else path.with_name(f".openane.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        if not is_device:
-            partial.replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if not is_device:
-            with contextlib.suppress(OSError):
-                partial.unlink()
+def check_arrays(path: Path, names: Collection[str]) -> None:
+    """That `write_arrays` can keep arrays of these names there."""
+    output.check_name(path, *ARRAYS)
+    if path.suffix.lower() == ".npy":
+        if len(names) != 1:
+            raise InputError(f"{path} can hold one array, not {len(names)}; name it .npz")
+        return
+    for name in names:
+        member = f"{name}.npy"
+        encoded = member.encode(errors="replace")
+        if "\0" in name or encoded.decode() != member or len(encoded) > _LONGEST_MEMBER:
+            cause = "a zip's names are UTF-8, with no NUL and under 64 KiB"
+        elif member in names:
+            cause = f"NumPy would give this array for {reprlib.repr(member)} too"
+        else:
+            continue
+        raise InputError(f"{path} cannot hold an array named {reprlib.repr(name)}: {cause}")
 
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """An `.npz`. Any text can name an array."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+    """An `.npz` or, by that suffix, an `.npy`."""
+    check_arrays(path, arrays)
+    with output.writing(path) as draft, draft.open("wb") as file:
+        if path.suffix.lower() == ".npy":
+            (array,) = arrays.values()
+            np.save(file, array, allow_pickle=False)
+            return
+        # Not `np.savez`, which takes some names for its own keywords.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)

@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from ane_arch.config import Config
-from openane.io import files
+from openane.io import output
 from openane.profiling.spans import Span
 
 Event = dict[str, Any]
+SUFFIXES = (".json", ".txt")
 
 
 def write(total: Span, tracks: dict[str, list[Span]], intervals: list[Span], path: Path) -> None:
+    output.check_name(path, *SUFFIXES)
     events = [{"pid": 1, **event} for event in _events(total, tracks, intervals)]
-    with files.replacing(path) as file:
-        file.write(json.dumps({"displayTimeUnit": "ns", "traceEvents": events}).encode())
+    output.write(path, json.dumps({"displayTimeUnit": "ns", "traceEvents": events}).encode())
 
 
 def _events(total: Span, tracks: dict[str, list[Span]], intervals: list[Span]) -> Iterator[Event]:

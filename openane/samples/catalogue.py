@@ -68,7 +68,7 @@ def example(name: str | None = None, folder: str | Path = ".") -> Samples:
 
 
 def _write(folder: Path, contents: dict[Path, bytes]) -> None:
-    from openane.io import files
+    from openane.io import output
 
     def holds(path: Path, raw: bytes) -> bool:
         return path.is_file() and path.stat().st_size == len(raw) and path.read_bytes() == raw
@@ -79,14 +79,9 @@ def _write(folder: Path, contents: dict[Path, bytes]) -> None:
             raise InputError(
                 f"the example would overwrite {', '.join(taken)}; choose another folder"
             )
-        folder.mkdir(parents=True, exist_ok=True)
-    except FileExistsError:
-        raise InputError(f"cannot write in {folder}: it is not a folder") from None
     except OSError as error:
         raise InputError(f"cannot write in {folder}: {error.strerror}") from None
-    for path in missing:
-        with files.replacing(path) as file:
-            file.write(contents[path])
+    output.write_folder(folder, {path.name: contents[path] for path in missing})
 
 
 def _argument(path: Path) -> str:

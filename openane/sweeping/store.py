@@ -12,7 +12,7 @@ from ane_arch.program import Program
 from ane_sim import cache
 from ane_sim.native import sources_digest
 from openane.backends.interface import Counters
-from openane.io import files
+from openane.io import output
 
 
 def default_folder() -> Path:
@@ -51,7 +51,7 @@ class Store:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot store results in {folder}: {error.strerror}") from None
-        files.check_writable(folder / "result.json")
+        output.check([folder / "result.json"])
 
     def find(self, identity: Identity) -> list[Counters] | None:
         """None if the result is absent or damaged."""
@@ -63,8 +63,8 @@ class Store:
             return None
 
     def keep(self, identity: Identity, samples: list[Counters]) -> None:
-        with files.replacing(self._path(identity)) as file:
-            file.write(json.dumps(_contents(identity, samples)).encode() + b"\n")
+        text = json.dumps(_contents(identity, samples))
+        output.write(self._path(identity), f"{text}\n".encode())
 
     def _path(self, identity: Identity) -> Path:
         return self.folder / f"{identity.key}.json"

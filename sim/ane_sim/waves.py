@@ -36,13 +36,16 @@ ENGINE_LAYOUT: Layout = {
 }
 
 
-def write_layout(trace: Path, layout: Layout) -> None:
-    """Beside the trace, under the same name."""
+def layout_path(trace: Path) -> Path:
+    return trace.with_suffix(".gtkw")
+
+
+def layout_text(layout: Layout) -> str:
     lines = ["[timestart] 0", f"[treeopen] {TOP}."]
     for group, signals in layout.items():
         lines += ["@200", f"-{group}", "@22", *(f"{TOP}.{signal}" for signal in signals)]
-    trace.with_suffix(".gtkw").write_text("\n".join(lines) + "\n")
+    return "\n".join(lines) + "\n"
 
 
 def viewer_command(trace: Path) -> str:
-    return shlex.join(["gtkwave", str(trace), str(trace.with_suffix(".gtkw"))])
+    return shlex.join(["gtkwave", str(trace), str(layout_path(trace))])

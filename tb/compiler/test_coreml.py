@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import openane
-from ane_compiler.from_onnx.model import read_tensor
+from ane_compiler.from_onnx.loading import load_tensor
 from ane_compiler.graph import reference
 from openane.io.images import Levels, Picture
 from tb.compiler.apple import QUANTISERS, builder, fp32, quantization_utils, saved
@@ -106,7 +106,7 @@ def test_mnist_keras_classifies_the_official_digits():
     program = openane.compile(MODELS / "mnist_keras.mlmodel")
     for number in range(3):
         x, scores = (
-            read_tensor(INPUTS / f"mnist8_{side}_{number}.pb") for side in ("input", "output")
+            load_tensor(INPUTS / f"mnist8_{side}_{number}.pb")[0] for side in ("input", "output")
         )
         assert program.run({"image": x}).outputs["prediction"].argmax() == scores.argmax()
 

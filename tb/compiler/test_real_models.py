@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import openane
-from ane_compiler.from_onnx.model import read_tensor
+from ane_compiler.from_onnx.loading import load_tensor
 from ane_compiler.graph.reference import run_onnx
 from openane.io.images import Levels, Picture
 from tb.compiler.nets import assert_close, snr_db
@@ -52,7 +52,7 @@ def test_mnist_gives_the_official_vectors():
     mnist = Trained("mnist8")
     for number in range(3):
         x, wanted = (
-            read_tensor(INPUTS / f"mnist8_{side}_{number}.pb") for side in ("input", "output")
+            load_tensor(INPUTS / f"mnist8_{side}_{number}.pb")[0] for side in ("input", "output")
         )
         (got,) = mnist.program.run({mnist.input: x}).outputs.values()
         assert_close(got, wanted, 0.001)

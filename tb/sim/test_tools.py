@@ -103,7 +103,7 @@ def interrupt(command, trace, cwd):
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     with subprocess.Popen(command, cwd=cwd, env=environment, process_group=0, **options) as process:
-        while not trace.exists():
+        while not (trace.exists() or any(trace.parent.glob("openane-draft-*/*"))):
             assert process.poll() is None, process.stdout.read()
             time.sleep(0.05)
         time.sleep(2)

@@ -6,8 +6,9 @@ from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from pathlib import Path
 
+import numpy as np
 import onnx
-from onnx import inliner, version_converter
+from onnx import helper, inliner, numpy_helper, version_converter
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from ane_arch.errors import InputError
@@ -15,6 +16,7 @@ from ane_arch.sizes import NESTING_LIMIT, check_memory
 from ane_compiler.folder import Folder, read_model
 from ane_compiler.from_onnx.walk import origin_of, subgraphs
 from ane_compiler.graph.allowance import check_count
+from ane_compiler.graph.ops import Array
 from ane_compiler.source import reading
 
 _OLDEST_OPSET = 7
@@ -27,17 +29,46 @@ def load(path: Path) -> tuple[onnx.ModelProto, list[Path]]:
         model = onnx.ModelProto.FromString(read_model(path))
         if not model.graph.output:
             raise InputError(f"{path}: not an ONNX model, or one with no outputs")
-        folder, named = Folder(path), []
-        for tensor in filter(uses_external_data, _tensors(model)):
-            place = ExternalDataInfo(tensor)
-            try:
-                raw = folder.read(path.parent, place.location, place.offset or 0, place.length)
-            except InputError as error:
-                raise InputError(f"{path}: its external weights: {error}") from None
-            tensor.raw_data, tensor.data_location = raw, tensor.DEFAULT
-            del tensor.external_data[:]
-            named.append(path.parent / place.location)
-        return model, folder.files(*named)
+        return model, _embed(_tensors(model), path)
+
+
+def load_tensor(path: Path) -> tuple[Array, list[Path]]:
+    """Likewise, of a `.pb` file."""
+    with reading(f"{path}: the ONNX tensor"):
+        tensor = onnx.TensorProto.FromString(read_model(path))
+        files = _embed([tensor], path)
+        _check_range(tensor, str(path))
+        return numpy_helper.to_array(tensor), files
+
+
+def _embed(tensors: Iterable[onnx.TensorProto], path: Path) -> list[Path]:
+    """Puts their external data into the tensors of the file `path`. Gives every file."""
+    folder, named = Folder(path), []
+    for tensor in filter(uses_external_data, tensors):
+        place = ExternalDataInfo(tensor)
+        try:
+            raw = folder.read(path.parent, place.location, place.offset or 0, place.length)
+        except InputError as error:
+            raise InputError(f"{path}: its external weights: {error}") from None
+        tensor.raw_data, tensor.data_location = raw, tensor.DEFAULT
+        del tensor.external_data[:]
+        named.append(path.parent / place.location)
+    return folder.files(*named)
+
+
+def _check_range(tensor: onnx.TensorProto, what: str) -> None:
+    """A narrow type is listed in wider integers, and onnx drops the bits that do not fit."""
+    if not (listed := tensor.int32_data or tensor.uint64_data):
+        return
+    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
+    if dtype.kind in "iu":
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:  # A truth value, or the bits of floats or of packed integers, which some writers sign.
+        span = 1 << 8 * dtype.itemsize
+        least, most = (0, 1) if dtype.kind == "b" else (-span // 2, span - 1)
+    for value in (max(listed), min(listed)):
+        if not least <= value <= most:
+            raise InputError(f"{what} lists {value}, which its type, {dtype}, cannot hold")
 
 
 def _nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -67,6 +98,8 @@ def opset_of(model: onnx.ModelProto) -> int:
 def flattened(model: onnx.ModelProto) -> onnx.ModelProto:
     """Without functions of its own, and in an opset that the converters read."""
     _check_inlined_size(model)
+    for tensor in _tensors(model):
+        _check_range(tensor, f"the tensor {tensor.name!r}")
     if model.functions:
         model = inliner.inline_local_functions(model)
     if (opset := opset_of(model)) < _OLDEST_OPSET:

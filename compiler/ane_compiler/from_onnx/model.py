@@ -19,25 +19,11 @@ from ane_compiler.from_onnx.walk import (
     dtype_of,
     unknown_nodes,
 )
-from ane_compiler.graph.bounds import Interval
 from ane_compiler.graph.composer import constant
 from ane_compiler.graph.core import Dims, Graph, Terminal, Value
 from ane_compiler.graph.ops import Array
 from ane_compiler.graph.reference import run_onnx
 from ane_compiler.source import Declared, Source, reading, refusal
-
-
-def read_tensor(path: Path) -> Array:
-    with reading(f"{path}: the ONNX tensor"):
-        tensor = onnx.load_tensor(path, format="protobuf")
-        array = numpy_helper.to_array(tensor, str(path.parent))
-        # Narrow integers are written as wide ones, and onnx drops their high bits.
-        if array.dtype.kind in "biu":
-            least, most = Interval.of_type(array.dtype.name)
-            for number in (*tensor.int32_data, *tensor.uint64_data):
-                if not least <= number <= most:
-                    raise InputError(f"{path}: it holds {number:,}, which is not {array.dtype}")
-        return array
 
 
 class OnnxModel(Source):

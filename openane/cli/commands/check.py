@@ -30,15 +30,12 @@ def execute(options: argparse.Namespace) -> int:
     from openane import models
     from openane.checking import plot, text
     from openane.checking.run import check_source
-    from openane.display.plots import check_format
-    from openane.io import files
+    from openane.cli import outputs
 
     config = common.config_of(options)
-    if options.plot:
-        read = files.paths_of(options.input + options.calibrate)
-        files.check_spares(options.plot, options.model, *read)
-        check_format(options.plot)
+    outputs.check(options)
     source = models.open_model(options.model, options.output_name)
+    outputs.spare(options, source.files)
     inputs, calibration = model_options.read_data(options, source.inputs)
     report = check_source(source, inputs, calibration, options.tolerance, config)
     if options.plot:

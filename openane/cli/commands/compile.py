@@ -6,6 +6,7 @@ from pathlib import Path
 
 from openane.cli import model_options, program_options
 from openane.cli import options as common
+from openane.display.text import say
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -25,13 +26,14 @@ def execute(options: argparse.Namespace) -> int:
     from dataclasses import asdict, replace
 
     from openane import models
+    from openane.api import SAVED_AS
+    from openane.cli import outputs
     from openane.display import listing
-    from openane.io import files
 
     config = common.config_of(options)
-    read = files.paths_of(options.calibrate + options.constant)
-    files.check_spares(options.output, options.model, *read)
+    outputs.check(options, output=SAVED_AS)
     source = models.open_model(options.model, options.output_name)
+    outputs.spare(options, source.files)
     from ane_compiler.pipeline import prepare
 
     shapes, constants = program_options.read_shapes(options, source.inputs)
@@ -45,7 +47,8 @@ def execute(options: argparse.Namespace) -> int:
         if calibration and slot.name in calibration[0] and None in (slot.shape or [0, None])[1:]:
             shapes[slot.name] = (1, *slot.resolve(calibration[0][slot.name].shape)[1:])
     graph = prepare(source, shapes, constants)
-    dump = options.dump and models.dumping_to(options.dump, [*source.files, *read])
+    spared = [*source.files, *outputs.files_read(options)]
+    dump = options.dump and models.dumping_to(options.dump, spared, [options.output])
     program = models.build(graph, calibration, config, options.weights_as_tiles, dump)
     program.save(options.output)
 
@@ -62,8 +65,8 @@ def execute(options: argparse.Namespace) -> int:
         return 0
     for role, variables in (("input", model.inputs), ("output", model.outputs)):
         for variable in variables:
-            print(f"{role} {variable.name!r}: {variable.dtype} {variable.shape}")
+            say(f"{role} {variable.name!r}: {variable.dtype} {variable.shape}")
     model_options.print_notes(model)
     counts = ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in sizes.items())
-    print(f"Wrote {options.output}: {counts}")
+    say(f"Wrote {options.output}: {counts}")
     return 0

@@ -25,16 +25,13 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
+    from openane.cli import outputs
     from openane.display import listing
-    from openane.display.plots import check_format
-    from openane.io import files
+    from openane.profiling import timeline
     from openane.profiling.measure import profile
 
     config = common.config_of(options)
-    outputs = [options.plot, options.timeline, options.waves]
-    files.check_outputs(outputs, program_options.files_read(options))
-    if options.plot:
-        check_format(options.plot)
+    outputs.check(options, timeline=timeline.SUFFIXES)
     program, inputs = program_options.read(options, config, needs_inputs=False)
     found = profile(
         program,

@@ -11,7 +11,9 @@ from openane.cli import options as common
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help=program_options.FILE)
     model_options.add_inputs(parser)
-    parser.add_argument("--output", type=Path, metavar="OUT.npz", help="one array an output")
+    parser.add_argument(
+        "--output", type=Path, metavar="OUT.npz", help="one array an output; or .npy"
+    )
     model_options.add_compilation(parser)
     model_options.add_mapping(parser)
     common.add_engine(parser, board=True)
@@ -23,14 +25,17 @@ def execute(options: argparse.Namespace) -> int:
     import numpy as np
 
     from openane.backends.choice import default_config
+    from openane.cli import outputs
     from openane.display import listing
     from openane.display.progress import following
     from openane.display.units import simulated_time
     from openane.io import files
 
     config = common.config_of(options, default_config(options.backend))
-    files.check_outputs([options.output, options.waves], program_options.files_read(options))
+    outputs.check(options, output=files.ARRAYS)
     program, inputs = program_options.read(options, config)
+    if options.output:
+        files.check_arrays(options.output, [port.name for port in program.outputs])
     backend = "rtl" if options.waves and options.backend == "golden" else options.backend
     with following(program, config, options.waves) as progress:
         result = program.run(

@@ -2,12 +2,13 @@
 
 import argparse
 import json
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ane_arch.config import Config, load_config
-from ane_arch.errors import InputError
+from ane_arch.errors import InputError, ToolError
 from openane.cli import options as common
 from openane.cli import program_options
 
@@ -40,8 +41,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    from openane.display.plots import check_format
-    from openane.io import files
+    from openane.cli import outputs
+    from openane.display import tables
     from openane.sweeping.points import Point
     from openane.sweeping.run import sweep
 
@@ -51,10 +52,9 @@ def execute(options: argparse.Namespace) -> int:
     for path in options.files:
         if not path.exists():
             raise InputError(f"{path}: No such file or directory")
-    read = [*options.files, *map(Path, configs), *files.paths_of(options.constant)]
-    files.check_outputs([options.csv, options.plot], read)
-    if options.plot:
-        check_format(options.plot)
+    outputs.check(options, csv=tables.CSV)
+    if any(path.is_file() for path in outputs.files_written(options)):
+        outputs.spare(options, (file for path in options.files for file in _model_files(path)))
     points = Point.grid(_workloads(options), configs, _values(options))
     found = sweep(
         points, jobs=options.jobs, scheduler=options.scheduler, store=options.store, progress=True
@@ -68,6 +68,20 @@ def execute(options: argparse.Namespace) -> int:
     if options.plot:
         found.plot(options.plot)
     return 1 if found.failures else 0
+
+
+def _model_files(path: Path) -> Sequence[Path]:
+    from openane import models
+    from openane.display import plots, tables
+    from openane.io import files
+
+    try:
+        return models.open_model(path, ()).files if files.is_model(path) else []
+    except (InputError, ToolError):
+        # Its points will say why. Any file near it may hold its weights, but for earlier results.
+        beside = [*path.parent.glob("*"), *path.parent.glob("weights/*")]
+        near = path.rglob("*") if path.is_dir() else beside
+        return [file for file in near if file.suffix.lower() not in (*tables.CSV, *plots.FORMATS)]
 
 
 def _values(options: argparse.Namespace) -> dict[str, list[object]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from ane_arch.errors import InputError
 from ane_fpga.synth.targets import RESOURCES, SEED, TARGETS
 from openane.cli import options as common
+from openane.display.text import say
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -32,13 +33,18 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     from ane_fpga.board import protocol
     from ane_fpga.synth import flow
+    from openane.cli import outputs
     from openane.display.progress import Display
+    from openane.io import output
 
     config, began = common.config_of(options, "ulx3s"), time.monotonic()
     block = (options.block or (flow.BOARD if options.target == "ecp5" else "engine")).lower()
     block = {"controldma": "control_dma", "mac": "lane"}.get(block, block)
     folder = options.output or Path("build", "synth", f"{block}-{options.target}")
-    with Display() as display:
+    # The tools work in the folder, and may write to any file but a TOML one.
+    work_files = (path for path in folder.glob("*") if path.suffix.lower() != ".toml")
+    output.check_spared(work_files, outputs.files_read(options))
+    with output.making(folder), Display() as display:
 
         def show(step: str) -> None:
             tool, _, detail = step.partition(": ")
@@ -74,7 +80,7 @@ def execute(options: argparse.Namespace) -> int:
             print(f"  {'Fmax':<14}{report.fmax_mhz:>8} MHz")
             print("  critical path", *report.critical_path, sep="\n    ")
         if report.bitstream:
-            print(f"Load it with: openFPGALoader --board ulx3s {report.bitstream}")
+            say(f"Load it with: openFPGALoader --board ulx3s {report.bitstream}")
     if block == flow.BOARD and report.fmax_mhz and not report.bitstream:
         clock = f"{protocol.CLOCK_HZ / 1e6:.0f} MHz"
         print(f"openane: no bitstream, as it misses {clock}; try another --seed", file=sys.stderr)

@@ -4,8 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
-from ane_arch.errors import InputError
 from openane.cli import options as common
+from openane.display.text import say
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -18,16 +18,17 @@ def execute(options: argparse.Namespace) -> int:
     from rich.console import Console
 
     from ane_fpga.soc.bundle import TOP, bundle
+    from openane.cli import outputs
+    from openane.io import output
 
     config, folder = common.config_of(options), options.output
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
+    with output.making(folder):
         with Console(stderr=True).status("Elaborating"):
-            files = {folder / name: text for name, text in bundle(config).items()}
-        for path, text in files.items():
-            path.write_text(text)
-    except OSError as error:
-        raise InputError(f"cannot write in {folder}: {error.strerror}") from None
-    names = [str(path) for path in files]
-    print(json.dumps({"top": TOP, "files": names}) if options.json else "\n".join(names))
+            files = {name: text.encode() for name, text in bundle(config).items()}
+        output.write_folder(folder, files, outputs.files_read(options))
+    names = [str(folder / name) for name in files]
+    if options.json:
+        print(json.dumps({"top": TOP, "files": names}))
+    else:
+        say(*names)
     return 0
