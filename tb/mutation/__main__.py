@@ -70,7 +70,7 @@ def main(arguments=None) -> int:
         rulings = pool.map(partial(rule_on, broken=broken), mutants)
         for mutant, ruling in zip(mutants, rulings, strict=True):
             where, remark = Path(mutant.file).stem, ruling.detail or mutant.equivalent
-            print(f"{ruling.outcome:<9}{where:<15}{mutant.name:<36}{remark}", flush=True)
+            print(f"{ruling.outcome:<9}{where:<16} {mutant.name:<40} {remark}", flush=True)
             caught += ruling.outcome == "caught"
             if ruling.outcome != ("survived" if mutant.equivalent else "caught"):
                 unexpected.append(mutant.name)
