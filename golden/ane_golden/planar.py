@@ -1,4 +1,8 @@
-"""The planar engine. Its operations are `compiler`; its roundings and its reducer are `ours`."""
+"""The planar engine. Its operations are `compiler`.
+
+How a sum of two sources rounds is `silicon` (M1 Max, M5 Pro). The other roundings and the reducer
+are `ours`.
+"""
 
 import functools
 import math

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import openane
+from ane_arch.config import L2_RING
 from ane_arch.formats.anec import write_anec
 from ane_arch.tensors import Layout
 from ane_compiler.h13.builder import Builder
@@ -110,10 +111,11 @@ def test_a_fault_exits_3_and_keeps_the_old_output(folder, command, backend):
     assert (folder / "out.npz").read_text() == "earlier"
 
 
-def test_a_mismatch_names_the_first_task_and_element(folder, command, monkeypatch):
+@pytest.mark.parametrize("base", [8192, L2_RING - 32], ids=["in one piece", "across the seam"])
+def test_a_mismatch_names_the_first_task_and_element(folder, command, monkeypatch, base):
     builder = Builder(4096)
     source, result = builder.input("x", X.shape), builder.output("y", X.shape)
-    first, second = (Tensor(source.shape, Layout(n, 0, 48, 16), None) for n in (4096, 8192))
+    first, second = (Tensor(source.shape, Layout(n, 0, 48, 16), None) for n in (4096, base))
     for layer, *tensors in ((None, source, first), ("relu", first, second), (None, second, result)):
         builder.add(Pointwise(layer), tensors[:1], tensors[1])
     (folder / "three.anec").write_bytes(write_anec(builder.finish()))
