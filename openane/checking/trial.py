@@ -134,6 +134,8 @@ class Trials:
             view = record.view.rooted()
             (bar, base), format = assembly.places[view.buffer], view.buffer.format
             raw = machine.l2 if bar is None else memory.mapped_from(job.bars[bar])
+            if bar is None and base + view.buffer.bytes > raw.size:
+                raw = np.tile(raw, 2)  # It wraps round the ring.
             strides = [format.size * step for step in view.steps]
             start = base + format.size * view.offset
             return np.ndarray(view.shape, format.dtype, raw.data, start, strides)

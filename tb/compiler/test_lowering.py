@@ -3,6 +3,7 @@
 import numpy as np
 
 import openane
+from ane_arch import tensors
 from ane_arch.config import NAMED
 from ane_arch.modes import Activation, Route, TaskType
 from ane_compiler.graph import ops
@@ -69,6 +70,20 @@ def test_activations_stay_in_l2_and_a_residual_is_chained():
     net, y = residual_net(20)
     routes = [task.result_route for task in tasks_of(net.agrees(y))]
     assert routes == [Route.RESIDENT, Route.CHAIN, Route.RESIDENT, Route.DRAM]
+
+
+def test_the_ring_keeps_a_tensor_in_l2_that_no_straight_gap_holds():
+    """In quarters of a MiB: 3 and 3 are live, the first dies, and 4 then lie across the seam."""
+    net = Net()
+    y = net.input(net.normal(1, 1, 256, 256))
+    for inputs, outputs in ((1, 6), (6, 6), (6, 8), (8, 1)):
+        y = net.Relu(net.Conv(y, np.abs(net.weights(outputs, inputs, 1, 1))))
+    program = net.agrees(y)
+    assert [task.result_route for task in tasks_of(program)][:-1] == [Route.RESIDENT] * 3
+    assert [tensors.passes_ring(task) for task in tasks_of(program)] == [False, False, True, True]
+    on_ring, on_larger = (program.run(net.inputs, config=c).outputs[y] for c in ("m1", "m4"))
+    assert np.array_equal(on_ring, on_larger)
+    assert openane.check(net.model(y), net.inputs).passed
 
 
 def test_bits_depend_on_neither_l2_nor_chaining():

@@ -182,6 +182,8 @@ def _add(builder: Builder, memory: Plan, step: Step, number: int, follows: bool)
         step.layer, tensors, tensor(step.result, step.chained), builder.kmem_bytes
     )
     stage(task, memory.staging[number])
+    task.src1_l2_base %= builder.l2_bytes  # On the ring, an area may start beyond the seam.
+    task.src2_l2_base %= builder.l2_bytes
     for core, stream in enumerate(step.kernels):
         connect_lane(task, core, *place(stream), stream.size * Format.FP16.size)
         task.update(has_kernel_writer=1, kernel_writer=number - 1)

@@ -1,12 +1,12 @@
 """Gives each buffer a place: in L2 while there is room, and otherwise in DRAM scratch."""
 
 from bisect import bisect_left, insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ane_arch.config import L2_BANK_BYTES
+from ane_arch.config import L2_BANK_BYTES, L2_RING
 from ane_arch.program import SCRATCH_BAR
 from ane_arch.sizes import LINE, round_up
 from ane_compiler.lowering.steps import Step
@@ -30,15 +30,20 @@ class Place(NamedTuple):
 class Plan:
     places: dict[Buffer, Place]
     staging: list[range] = field(default_factory=list)
-    """For each step, free bytes of L2."""
+    """For each step, free bytes of L2. On the ring they may run on past its end."""
     scratch_bytes: int = 0
+    spilled_bytes: int = 0
+    """Written to scratch, and read from it."""
 
 
 class _Heap:
-    """Best fit. The gaps are kept merged and in order of size, so no step walks the live blocks."""
+    """Best fit. The gaps are kept merged and in order of size, so no step walks the live blocks.
 
-    def __init__(self, size: int, alignment: int) -> None:
-        self.alignment = alignment
+    In a `ring`, a gap or a block may run on past the end.
+    """
+
+    def __init__(self, size: int, alignment: int, ring: bool = False) -> None:
+        self.size, self.alignment, self.ring = size, alignment, ring
         self.taken: dict[Buffer, range] = {}
         self._by_size: list[tuple[int, int]] = []
         """Each gap's length and start."""
@@ -69,19 +74,28 @@ class _Heap:
     def free(self, buffer: Buffer) -> None:
         """If it is here."""
         if block := self.taken.pop(buffer, None):
-            below, above = self._by_stop.get(block.start), self._by_start.get(block.stop)
-            for gap in filter(None, (below, above)):
-                self._close(gap)
-            self._open(range((below or block).start, (above or block).stop))
+            start, length = block.start, len(block)
+            if below := self._by_stop.get(self._wrapped(block.start)):
+                self._close(below)
+                start, length = below.start, length + len(below)
+            if above := self._by_start.get(self._wrapped(block.stop)):
+                self._close(above)
+                length += len(above)
+            self._open(range(start, start + length) if self.taken else range(self.size))
+
+    def _wrapped(self, address: int) -> int:
+        return address % self.size if self.ring else address
 
     def _open(self, gap: range) -> None:
         if gap:
-            insort(self._by_size, (len(gap), gap.start))
-            self._by_start[gap.start] = self._by_stop[gap.stop] = gap
+            start = self._wrapped(gap.start)
+            gap = range(start, start + len(gap))
+            insort(self._by_size, (len(gap), start))
+            self._by_start[start] = self._by_stop[self._wrapped(gap.stop)] = gap
 
     def _close(self, gap: range) -> None:
         del self._by_size[bisect_left(self._by_size, (len(gap), gap.start))]
-        del self._by_start[gap.start], self._by_stop[gap.stop]
+        del self._by_start[gap.start], self._by_stop[self._wrapped(gap.stop)]
 
 
 def units(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
@@ -98,12 +112,27 @@ def _reads(unit: Sequence[Step]) -> list[tuple[Step, View]]:
 
 
 def plan(steps: Sequence[Step], ports: Mapping[Buffer, Place], l2_bytes: int) -> Plan:
-    """Constants are left without a place."""
+    """Constants are left without a place. The ring is used only where it keeps more in L2."""
     together = list(units(steps))
+    straight = _plan(together, ports, _Heap(l2_bytes, L2_BANK_BYTES))
+    if l2_bytes != L2_RING or not straight.spilled_bytes:
+        return straight
+    wrapped = _plan(together, ports, _Heap(l2_bytes, L2_BANK_BYTES, ring=True))
+    return wrapped if wrapped.spilled_bytes < straight.spilled_bytes else straight
+
+
+def _plan(together: list[Sequence[Step]], ports: Mapping[Buffer, Place], l2: _Heap) -> Plan:
     last_use: dict[Buffer, int] = {}
+    traffic: Counter[Buffer] = Counter()
+    last_base: Counter[Buffer] = Counter()
     for time, unit in enumerate(together):
         for view in (*(view for _, view in _reads(unit)), *unit[0].kernels, unit[-1].result):
-            last_use[view.rooted().buffer] = time
+            buffer, offset = (root := view.rooted()).buffer, root.offset
+            last_use[buffer] = time
+            traffic[buffer] += view.distinct().size * buffer.format.size
+            last_base[buffer] = max(last_base[buffer], offset * buffer.format.size)
+        for buffer in (view.rooted().buffer for view in unit[0].kernels):
+            last_base[buffer] = buffer.bytes  # The KernelDMA knows no ring.
     dying = defaultdict(list)
     for buffer, time in last_use.items():
         dying[time].append(buffer)
@@ -113,9 +142,8 @@ def plan(steps: Sequence[Step], ports: Mapping[Buffer, Place], l2_bytes: int) ->
         len(unit) * sum(least_staging(step.layer, view) for step, view in _reads(unit))
         for unit in together
     )
-    reserved = round_up(max(least, l2_bytes // _RESERVED_SHARE), 2 * L2_BANK_BYTES)
-    l2, scratch = _Heap(l2_bytes, L2_BANK_BYTES), _Heap(_SCRATCH_LIMIT, LINE)
-    found = Plan(dict(ports))
+    reserved = round_up(max(least, l2.size // _RESERVED_SHARE), 2 * L2_BANK_BYTES)
+    scratch, found = _Heap(_SCRATCH_LIMIT, LINE), Plan(dict(ports))
     for time, unit in enumerate(together):
         buffer = unit[-1].result.rooted().buffer
         if buffer not in found.places:
@@ -124,8 +152,10 @@ def plan(steps: Sequence[Step], ports: Mapping[Buffer, Place], l2_bytes: int) ->
                 for step, view in _reads(unit)
                 if view.rooted().buffer not in l2.taken
             )
-            wanted = min(wanted, len(l2.widest_gap()), l2_bytes // 2)
-            fits = not buffer.in_dram and l2.take(buffer, l2_bytes - reserved)
+            wanted = max(min(wanted, len(l2.widest_gap()), l2.size // 2), reserved)
+            # Every task names a base ahead of the seam, so that a larger L2 gives the same results.
+            past_seam = buffer.bytes - last_base[buffer] - 1 if l2.ring else -reserved
+            fits = not buffer.in_dram and l2.take(buffer, l2.size + past_seam)
             if fits and len(l2.widest_gap()) >= wanted:
                 found.places[buffer] = Place(None, l2.taken[buffer].start)
             else:
@@ -133,6 +163,7 @@ def plan(steps: Sequence[Step], ports: Mapping[Buffer, Place], l2_bytes: int) ->
                 scratch.take(buffer, _SCRATCH_LIMIT)
                 found.places[buffer] = Place(SCRATCH_BAR, scratch.taken[buffer].start)
                 found.scratch_bytes = max(found.scratch_bytes, scratch.taken[buffer].stop)
+                found.spilled_bytes += traffic[buffer]
         free = l2.widest_gap()
         half = len(free) // (2 * L2_BANK_BYTES) * L2_BANK_BYTES
         found.staging += [free] if len(unit) == 1 else [free[:half], free[half:]]
