@@ -72,6 +72,23 @@ def test_activations_stay_in_l2_and_a_residual_is_chained():
     assert routes == [Route.RESIDENT, Route.CHAIN, Route.RESIDENT, Route.DRAM]
 
 
+def test_a_convolution_that_is_subtracted_is_streamed_as_source_2():
+    net = Net()
+    x = net.input(net.normal(1, 4, 6, 6))
+    producer, consumer = tasks_of(net.agrees(net.Sub(x, net.Conv(x, net.weights(4, 4, 1, 1)))))
+    assert producer.result_route == consumer.src2_route == Route.CHAIN
+    assert consumer.src1_route == Route.DRAM
+
+
+def test_a_max_pool_and_its_relu_are_one_task_of_the_planar_engine():
+    net = Net()
+    x = net.input(net.integers(1, 3, 9, 9) - 2)
+    y = net.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for result in (y, net.Relu(y)):
+        (task,) = tasks_of(net.agrees(result, within=0))
+        assert task.task_type == TaskType.POOL
+
+
 def test_the_ring_keeps_a_tensor_in_l2_that_no_straight_gap_holds():
     """In quarters of a MiB: 3 and 3 are live, the first dies, and 4 then lie across the seam."""
     net = Net()

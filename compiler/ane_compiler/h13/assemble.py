@@ -131,8 +131,7 @@ def assemble(graph: Graph, config: Config, *, chains: bool, weights_as_tiles: bo
     memory = plan(steps.steps, ports, config.l2_bytes)
     builder.reserve_scratch(memory.scratch_bytes)
     for number, step in enumerate(steps.steps):
-        follows = number > 0 and steps.steps[number - 1].chained
-        patches += _add(builder, memory, step, number, follows)
+        patches += _add(builder, memory, step, number)
     spans = tuple(anez.Layer(layer.name, layer.kinds, len(layer.tasks)) for layer in layers)
     model = anez.Model(builder.finish(), tuple(inputs), tuple(outputs), tuple(lookups), spans)
     guards = (
@@ -150,7 +149,7 @@ def _lost_sentences(layers: list[LayerRecord]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(f"{name!r}: {constant}" for name, constant in found))
 
 
-def _add(builder: Builder, memory: Plan, step: Step, number: int, follows: bool) -> list[Patch]:
+def _add(builder: Builder, memory: Plan, step: Step, number: int) -> list[Patch]:
     """Writes the step's task. Gives the places in it that named weights fill."""
     parts = step.layer.parts if isinstance(step.layer, Convolution) else {}
     terms = {name: part.term for name, part in parts.items() if part.term is not None}
@@ -177,7 +176,7 @@ def _add(builder: Builder, memory: Plan, step: Step, number: int, follows: bool)
     sources = list(step.sources)
     if isinstance(step.layer, Elementwise):
         sources = [source.distinct() for source in sources]
-    tensors = [tensor(source, follows and n == 0) for n, source in enumerate(sources)]
+    tensors = [tensor(source, n == step.streamed) for n, source in enumerate(sources)]
     task, streams = lower(
         step.layer, tensors, tensor(step.result, step.chained), builder.kmem_bytes
     )

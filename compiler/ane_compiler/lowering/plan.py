@@ -108,7 +108,7 @@ def units(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
 
 
 def _reads(unit: Sequence[Step]) -> list[tuple[Step, View]]:
-    return [(step, view) for n, step in enumerate(unit) for view in step.sources[n:]]
+    return [(s, view) for s in unit for n, view in enumerate(s.sources) if n != s.streamed]
 
 
 def plan(steps: Sequence[Step], ports: Mapping[Buffer, Place], l2_bytes: int) -> Plan:

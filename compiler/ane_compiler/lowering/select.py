@@ -127,11 +127,8 @@ class Selector:
         """Stream the last step's result straight into the planar engine, if it can take it."""
         if node.inputs.count(self._chainable) != 1:
             return None
-        if node.inputs[0] is not self._chainable:
-            if layer.negate_second or layer.pre_scale != 1:
-                return None
-            sources = sources[::-1]
-        first, producer = sources[0], self.steps.steps[-1]
+        streamed = int(node.inputs[0] is not self._chainable)
+        link, producer = sources[streamed], self.steps.steps[-1]
         if not isinstance(producer.layer, layers.Convolution | layers.Product):
             return None
         if isinstance(producer.layer, layers.Product) and producer.layer.transposed:
@@ -143,15 +140,15 @@ class Selector:
         staged = windows.least_staging(producer.layer, producer.sources[0])
         if 4 * max(staged, 2 * producer.result.shape[1]) > self.steps.config.l2_bytes:
             return None
-        if first.shape != node.output.shape or any(s.steps != first.steps for s in sources):
+        if link.shape != node.output.shape or any(s.steps != link.steps for s in sources):
             return None
-        result = self.steps.new(first.shape, first.order, node.output.format)
+        result = self.steps.new(link.shape, link.order, node.output.format)
         *parts, target = (
             replace(producer.result, buffer=view.buffer, offset=view.offset)
             for view in (*sources, result)
         )
         producer.chained = True
-        self.steps.steps.append(Step(layer, parts, target))
+        self.steps.steps.append(Step(layer, parts, target, streamed=streamed))
         return result
 
 

@@ -34,6 +34,8 @@ class Step:
     """The stream of each core, when an earlier step wrote them."""
     chained: bool = False
     """The result streams into the next step."""
+    streamed: int | None = None
+    """The source that streams in from the step before."""
 
 
 class Steps:
