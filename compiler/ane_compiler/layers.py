@@ -48,6 +48,8 @@ class Convolution:
     """The weights are stored as indices, if they take few enough values."""
     scale: Halves | None = None
     """A factor on the sums of each output channel."""
+    pads_edges: bool = False
+    """The padding repeats the nearest element."""
 
     @property
     def parts(self) -> dict[str, Constant]:

@@ -1,11 +1,12 @@
 """What the compiler makes of a model: its folding, its fusion and its use of L2."""
 
 import numpy as np
+import pytest
 
 import openane
 from ane_arch import tensors
 from ane_arch.config import NAMED
-from ane_arch.modes import Activation, Route, TaskType
+from ane_arch.modes import Activation, Padding, Route, TaskType
 from ane_compiler.graph import ops
 from ane_compiler.pipeline import run_passes
 from openane import models
@@ -87,6 +88,23 @@ def test_a_max_pool_and_its_relu_are_one_task_of_the_planar_engine():
     for result in (y, net.Relu(y)):
         (task,) = tasks_of(net.agrees(result, within=0))
         assert task.task_type == TaskType.POOL
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 3), (1, 3, 5, 40), (2, 20, 4, 3)])
+@pytest.mark.parametrize("config", ["m1", TINY_L2], ids=["whole", "in tiles"])
+def test_bilinear_doubling_is_one_convolution_that_pads_with_edges(shape, config):
+    net = Net()
+    y = net.Resize(net.input(net.integers(*shape)), "", np.float32([1, 1, 2, 2]), mode="linear")
+    (task,) = tasks_of(net.agrees(net.Relu(y), within=0, config=config))
+    assert (task.padding, task.phases_y, task.phases_x) == (Padding.EDGE, 2, 2)
+
+
+def test_zeros_ahead_of_a_bilinear_doubling_are_not_taken_for_its_padding():
+    net = Net()
+    x = net.Pad(net.input(net.integers(1, 2, 3, 3)), [0, 0, 1, 1] * 2)
+    y = net.Resize(x, "", np.float32([1, 1, 2, 2]), mode="linear")
+    net.agrees(y, within=0)
+    assert openane.check(net.model(y), net.inputs).passed
 
 
 def test_the_ring_keeps_a_tensor_in_l2_that_no_straight_gap_holds():

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper
 
 from ane_compiler.from_onnx.call import Call, converts
-from ane_compiler.graph import banded, reference
+from ane_compiler.graph import banded, compound, reference
 from ane_compiler.graph.banded import Filter
 from ane_compiler.graph.composer import Composer, Unsupported
 from ane_compiler.graph.core import Value
@@ -21,6 +21,11 @@ _POINTS: dict[str, Callable[[Array, float, int, int], Array]] = {
     "tf_half_pixel_for_nn": lambda i, scale, old, new: (i + 0.5) / scale,
 }
 """Where output `i` samples an axis that goes from the `old` length to the `new`."""
+_CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
+"""At a scale of 2, these are the same."""
+_LINEAR = ("linear", "bilinear")
+_LEAST_WIDTH = 3
+"""A narrower image is all edges, and is doubled faster axis by axis."""
 
 
 @converts("Resize", "Upsample", settings=[1, 2, 3])
@@ -36,6 +41,10 @@ def _resize(c: Composer, n: Call) -> Value:
     x, given = n.x, n.setting("scales", 1 if is_old else 2, [])
     axes = [axis % x.rank for axis in n.get("axes", range(x.rank))]
     scales = dict(zip(axes, given, strict=False))
+    factors = [scales.get(axis, n.shape[axis] / old) for axis, old in enumerate(x.shape)]
+    is_linear = n.get("mode", "nearest") in _LINEAR
+    if factors == [1, 1, 2, 2] and is_linear and grid in _CENTRED and x.shape[3] >= _LEAST_WIDTH:
+        return compound.doubled_bilinearly(c, x)
     for axis in reversed(axes if n.shape != x.shape else []):
         old, new = x.shape[axis], n.shape[axis]
         if (scale := scales.get(axis, new / old)) == 1:
@@ -52,7 +61,7 @@ def _resize(c: Composer, n: Call) -> Value:
 
 
 def _filter(n: Call, scale: float) -> Filter:
-    filters = {"linear": Filter(), "bilinear": Filter()}
+    filters = dict.fromkeys(_LINEAR, Filter())
     filters["cubic"] = Filter.cubic(n.get("cubic_coeff_a", -0.75))
     if n.get("mode") not in filters:
         raise Unsupported(f"its mode is {n.get('mode')!r}")

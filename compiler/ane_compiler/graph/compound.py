@@ -194,6 +194,22 @@ def _phase_taps(slide: Slide) -> tuple[Array, int]:
     return np.where((rest == 0) & (tap >= 0) & (tap < slide.size), tap, slide.size), pad
 
 
+def doubled_bilinearly(c: Composer, x: Value) -> Value:
+    """Twice as high and as wide, between half-pixel centres, as Apple's compiler does it: a
+    depthwise 3x3 convolution with 2x2 output phases, which pads with the nearest element."""
+    batch, channels, height, width = x.shape
+    by_phase = np.array([[1, 3, 0], [0, 3, 1]], np.float32) / 4
+    kernels = np.einsum("pj,qi->pqji", by_phase, by_phase).reshape(4, 1, 3, 3)
+    op = ops.Conv(
+        weights=Constant.of(np.tile(kernels, (channels, 1, 1, 1))),
+        slides=(Slide(3, pad=1), Slide(3, pad=1)),
+        groups=channels,
+        phases=(2, 2),
+        pads_edges=True,
+    )
+    return c.emit(op, [x], (batch, channels, 2 * height, 2 * width))
+
+
 def pool(
     c: Composer, kind: ops.PoolKind, x: Value, slides: Sequence[Slide], shape: Dims, scale: float
 ) -> Value:

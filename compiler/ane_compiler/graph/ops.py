@@ -103,6 +103,8 @@ class Conv(Weighted):
     slides: tuple[Slide, Slide]
     groups: int = 1
     phases: tuple[int, int] = (1, 1)
+    pads_edges: bool = False
+    """The padding repeats the nearest element. Such a window must be one that a task can have."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -116,9 +116,11 @@ class _Writer:
     def reshape(self, x: str, shape: Iterable[int]) -> str:
         return self.op("Reshape", x, self.integers(shape))
 
-    def pad(self, x: str, old: Dims, before: Dims, new: Dims, fill: float = 0) -> str:
+    def pad(
+        self, x: str, old: Dims, before: Dims, new: Dims, fill: float = 0, mode: str = "constant"
+    ) -> str:
         after = [total - size - first for total, size, first in zip(new, old, before, strict=True)]
-        return self.op("Pad", x, self.integers([*before, *after]), fill)
+        return self.op("Pad", x, self.integers([*before, *after]), fill, mode=mode)
 
     def write(self, node: Node) -> str:
         x, *others = map(self.name, node.inputs)
@@ -194,7 +196,9 @@ class _Writer:
         spans = [slide.span(count) for slide, count in zip(op.slides, outputs, strict=True)]
         is_max = isinstance(op, ops.Pool) and op.kind == "max"
         x = self.reshape(x, source)
-        x = self.pad(x, source, (0, 0, *pads), (*source[:2], *spans), -math.inf if is_max else 0)
+        mode = "edge" if isinstance(op, ops.Conv) and op.pads_edges else "constant"
+        fill = -math.inf if is_max else 0
+        x = self.pad(x, source, (0, 0, *pads), (*source[:2], *spans), fill, mode)
         geometry = {"kernel_shape": sizes, "strides": strides, "dilations": dilations}
         if isinstance(op, ops.Pool):
             y = self.op("MaxPool" if is_max else "AveragePool", x, **geometry)

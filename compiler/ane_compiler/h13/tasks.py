@@ -187,6 +187,8 @@ def _convolution(task: Task, layer: Convolution, kmem_bytes: int) -> Kernel:
         raise InputError("a task's groups must divide its channels, and its strides be 1 or 2")
     task.stride_y, task.stride_x = layer.stride
     task.pad_top, task.pad_left = layer.padding
+    if layer.pads_edges:
+        task.update(padding=Padding.EDGE, edge_flag=1)
     task.phases_y, task.phases_x = layer.phases
     task.out_height //= task.phases_y
     task.out_width //= task.phases_x

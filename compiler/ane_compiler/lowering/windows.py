@@ -50,7 +50,7 @@ def window(steps: Steps, op: ops.Conv | ops.Pool, x: View, shape: Dims) -> View:
 
 def _layer(steps: Steps, op: ops.Conv | ops.Pool) -> Windowed:
     if isinstance(op, ops.Conv):
-        return replace(convolution(steps, op), groups=op.groups)
+        return replace(convolution(steps, op), groups=op.groups, pads_edges=op.pads_edges)
     return Pooling(op.kind, activation=nonlinearity(op.activation), scale=op.scale)
 
 

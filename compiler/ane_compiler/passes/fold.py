@@ -23,7 +23,7 @@ def _fold(first: Node, second: Node) -> Node | None:
     match first.op, second.op:
         case ops.Weighted(sealed=False) as layer, ops.Binary("add" | "mul" as kind):
             return _scale_or_offset(first, layer, second, kind)
-        case ops.Pad((0, 0, *before), 0), ops.Conv() as conv:
+        case ops.Pad((0, 0, *before), 0), ops.Conv(pads_edges=False) as conv:
             if first.inputs[0].shape[:2] != first.output.shape[:2]:
                 return None
             pads = zip(conv.slides, [0, *before][-2:], strict=True)
