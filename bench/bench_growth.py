@@ -12,7 +12,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -56,8 +56,8 @@ def write(size: Size, folder: Path) -> tuple[int, int]:
     """Random weights, scaled to keep each layer within FP16. Gives the nodes and the weights."""
     random, weights = np.random.default_rng(0), {}
 
-    def normal(*shape: int) -> NDArray[np.float32]:
-        return random.standard_normal(shape, np.float32) / math.prod(shape[1:]) ** 0.5
+    def normal(*shape: int) -> NDArray[Any]:
+        return random.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[1:]))
 
     def conv(name: str, norm: str, *shape: int, gain: float = 1) -> None:
         weights[f"{name}.weight"] = normal(*shape, shape[-1])
