@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Inputs = Mapping[str, ArrayLike]
 Calibration = Inputs | Sequence[Inputs] | None
 
-_MIL_OPENING = re.compile(r"\s*(//.*\n\s*)*program\s*\(")
+_MIL_OPENING = re.compile(r"\ufeff?\s*(//[^\r\n]*[\r\n]\s*)*program\s*\(")
 _COMPILED_MIL = "model.mil"
 """In an `.mlmodelc` folder."""
 

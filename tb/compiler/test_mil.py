@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import openane
+from ane_compiler.from_coreml.mil_arguments import ARGUMENTS
+from ane_compiler.from_coreml.mil_ops import CONVERTERS
 from tb.compiler.apple import ct, mb, save_converted
 from tb.compiler.nets import Net, assert_close
 
@@ -133,14 +133,56 @@ def test_every_other_cause_is_listed_too(tmp_path):
     assert "outside the model's folder" in refusal(tmp_path / "a.mil")
 
 
-@settings(max_examples=150)
-@given(st.integers(9, len(CONV)), st.integers(0, 9), st.text('[](){}<>,;="-.019x? ', max_size=2))
-def test_damaged_text_compiles_or_is_refused(start, length, replacement):
-    text = CONV[:start] + replacement + CONV[start + length :]
-    try:
-        assert openane.compile(text, blobs={"weights/weight.bin": BLOB}).outputs
-    except openane.InputError as error:
-        assert "\n" not in str(error)
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("strides =", "stride =", "no argument 'stride'; it takes x, weight, bias, strides"),
+        ('[name = string("z")]', "[y = fp16(2)]", "line 10, column 72: 'y' is given twice"),
+        ("x = y,", "x = y, x = y,", "line 10, column 51: 'x' is given twice"),
+        (", pad_type = kind)", ")[padtype = kind]", "no argument 'padtype'"),
+        ("x = y,", "x = (y, y),", "'x' takes one value, not 2"),
+        ("> kind =", "> ones =", "defines 'ones' more than once"),
+        ("> x)", "> x, fp16 x)", "'x' is given twice"),
+        ("[1, 1])", "[" * 99 + "1" + "]" * 99 + ")", "nested at most 64 deep"),
+    ],
+)
+def test_a_slip_is_named(right, wrong, cause):
+    assert cause in refusal(CONV.replace(right, wrong), blobs={"weights/weight.bin": BLOB})
+
+
+def test_the_arguments_are_those_that_coremltools_knows():
+    known = ct.converters.mil.mil.ops.registry.SSAOpRegistry.core_ops
+    assert {kind: set(names) for kind, names in ARGUMENTS.items()} == {
+        kind: {name for version in known[kind].values() for name in version.input_spec.input_types}
+        for kind in CONVERTERS
+    }
+
+
+def test_text_as_editors_save_it(tmp_path):
+    path, blobs = tmp_path / "a.mil", {"weights/weight.bin": BLOB}
+    text = "// café\n" + CONV.replace('[name = string("z")]', "[milId = uint64(7)]")
+    clean = openane.compile(CONV, blobs=blobs).compiled
+    for saved in ("\ufeff" + text, text.replace("\n", "\r\n"), text.replace("\n", "\r")):
+        path.write_bytes(saved.encode())
+        assert all(openane.compile(x, blobs=blobs).compiled == clean for x in (path, saved))
+    for saved in (CONV.encode("utf-16"), CONV.encode("utf-16-le"), text.encode("cp1252")):
+        path.write_bytes(saved)
+        assert "must be UTF-8" in refusal(path)
+
+
+def test_an_update_of_a_slice_along_several_axes():
+    program = openane.compile("""program(1.3) {
+        func main<ios18>(tensor<fp16, [3, 6, 7]> x, tensor<fp16, [3, 3]> new) {
+            tensor<fp16, [3, 6, 7]> y = slice_update(x = x, update = new,
+                begin = tensor<int32, [3]>([-2, 5, 2]), end = tensor<int32, [3]>([0, 0, 5]),
+                stride = tensor<int32, [3]>([1, -2, 1]),
+                squeeze_mask = tensor<bool, [3]>([true, false, false]));
+        } -> (y);
+    }""")
+    x, new = Net().integers(3, 6, 7, most=99), Net(seed=1).integers(3, 3, most=99)
+    got = program.run({"x": x, "new": new}).outputs["y"]
+    x[-2, 5:0:-2, 2:5] = new
+    assert np.array_equal(got, x)
 
 
 @pytest.mark.parametrize(("form", "bits"), [("palette", 4), ("palette18", 2), ("int8", 8)])
