@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 import openane
 from ane_arch import sizes
+from ane_arch.host import Manager
 from ane_compiler.from_coreml.model import Model_pb2
 from ane_compiler.graph import allowance
 from tb.compiler.nets import TINY_L2, Net
@@ -60,6 +61,7 @@ RUNAWAYS = {
     "nearest": lambda n, x: n.Resize(x, "", "", [1, 1, HUGE + 1]),
     "triangle": lambda n, x: n.Trilu(n.Expand(x, [1, HUGE // 4, 4])),
     "spread taps": lambda n, x: n.ConvTranspose(x, n.normal(1, 1, 2), dilations=[HUGE]),
+    "phases": lambda n, x: n.ConvTranspose(x, n.normal(1, 9, 1), strides=[2_000_000]),
     "average": lambda n, x: n.AveragePool(x, kernel_shape=[2], pads=[0, HUGE]),
     "long slice": lambda n, x: n.Slice(n.Expand(n.normal(1), [30_000_000]), [1], [HUGE]),
     "scattered": lambda n, x: n.Gather(x, n.random.integers(0, 4, 400_000), axis=2),
@@ -124,6 +126,14 @@ def test_operations_are_counted_as_they_are_made(monkeypatch):
     net = Net()
     y = net.Conv(net.input(net.normal(1, 1, 20, 20)), net.input(net.normal(1, 1, 19, 19)))
     assert_refused(net.model(y), "too many operations")
+
+
+def test_tasks_are_counted_as_they_are_made(monkeypatch):
+    """This transposition would take a million."""
+    monkeypatch.setattr(Manager.task_count, "limit", 500)
+    net = Net()
+    y = net.Transpose(net.input(np.broadcast_to(np.float32(0), [2] * 24)))
+    assert_refused(net.model(y), "too many tasks; the limit is 500")
 
 
 def test_a_product_that_outgrows_l2_says_so():

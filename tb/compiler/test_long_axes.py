@@ -92,6 +92,12 @@ def test_assignment_to_columns(columns):
     net.agrees(net.ScatterND(net.input(x), places, net.input(new)), within=0)
 
 
+def test_a_pool_with_more_taps_than_a_task_has_channels():
+    net = Net()
+    x = net.input(net.integers(1, 1, 70_001, most=999))
+    net.agrees(net.MaxPool(x, kernel_shape=[70_000]), within=0)
+
+
 @pytest.mark.parametrize("counted", [0, 1])
 def test_an_average_counts_its_dilated_taps(counted):
     net = Net()

@@ -170,7 +170,7 @@ def conv_transpose(
     down, across = _planar(slides)
     by_group = weights.as_float().reshape((groups, -1, weights.shape[1], down.size, across.size))
     spreads = [slide.reach + slide.stride + slide.pad for slide in (down, across)]
-    c.allowance.check([max(spreads), INDEX_COST])
+    c.allowance.check([max(*spreads, shape[1] * down.stride * across.stride), INDEX_COST])
     (rows, top), (columns, left) = _phase_taps(down), _phase_taps(across)
     c.allowance.spend([*by_group.shape[:3], rows.size, columns.size])
     taps = by_group.apply("pick", rows.ravel(), 3).apply("pick", columns.ravel(), 4)

@@ -10,7 +10,6 @@ from ane_arch.errors import InputError
 from ane_arch.formats import anez
 from ane_arch.formats.guards import Guard
 from ane_arch.formats.recipe import Patch
-from ane_arch.host import Manager
 from ane_arch.modes import Format
 from ane_arch.program import FIRST_PORT_BAR, KERNEL_BAR
 from ane_arch.tensors import Layout, Shape
@@ -122,11 +121,6 @@ def assemble(graph: Graph, config: Config, *, chains: bool, weights_as_tiles: bo
             place = target.take(0, range(number, number + 1))
             steps.place(steps.reshaped(selector.view(value), (1,)), place)
             record((Origin("integers", "Guard"),), value, place)
-    if len(steps.steps) > Manager.task_count.limit:
-        raise InputError(
-            f"the model needs {len(steps.steps):,} tasks, and a job has at most "
-            f"{Manager.task_count.limit:,}; try a smaller batch"
-        )
 
     memory = plan(steps.steps, ports, config.l2_bytes)
     builder.reserve_scratch(memory.scratch_bytes)

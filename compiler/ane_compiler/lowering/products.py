@@ -86,7 +86,7 @@ def multiply(steps: Steps, layer: Product, matrices: View, x: View, gain: float 
         layer = replace(layer, per_round=per_round)
         for part in _chunks(x.shape[3], LARGEST.width):
             result = y.take(0, groups).take(1, channels).take(3, part).transpose(axes)
-            steps.steps.append(Step(layer, [x.take(0, groups).take(3, part)], result, kernels))
+            steps.add(Step(layer, [x.take(0, groups).take(3, part)], result, kernels))
     return y
 
 

@@ -148,7 +148,7 @@ class Selector:
             for view in (*sources, result)
         )
         producer.chained = True
-        self.steps.steps.append(Step(layer, parts, target, streamed=streamed))
+        self.steps.add(Step(layer, parts, target, streamed=streamed))
         return result
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ane_arch.config import Config
+from ane_arch.errors import InputError
+from ane_arch.host import Manager
 from ane_arch.modes import Format
 from ane_compiler.graph.core import Dims
 from ane_compiler.layers import Elementwise, Layer, Pointwise, Pooling
@@ -45,6 +47,14 @@ class Steps:
         self.lost: list[LostConstant] = []
         self._channels = config.l2_bytes // _STAGING_SHARE
         self._copies: dict[tuple[View, Dims], View] = {}
+
+    def add(self, step: Step) -> None:
+        if len(self.steps) == Manager.task_count.limit:
+            raise InputError(
+                f"the model needs too many tasks; the limit is {Manager.task_count.limit:,}, "
+                "so try a smaller batch"
+            )
+        self.steps.append(step)
 
     def halves(self, values: ArrayLike | Constant, role: str) -> Constant:
         """`values` in FP16, noting those that do not survive."""
@@ -101,16 +111,14 @@ class Steps:
                 for wide, narrow in _boxes(views, axes[:-1], [None, None, None, axes[-1]], limits):
                     row = wide.take(3, range(2 * wide.shape[3] - 1))
                     row = replace(row, strides=(*row.strides[:3], 1))
-                    self.steps.append(
-                        Step(Pooling("max", stride=(1, 2), scale=scale), [row], narrow)
-                    )
+                    self.add(Step(Pooling("max", stride=(1, 2), scale=scale), [row], narrow))
             case (int(stride), 1) if stride > 2 and across:
                 outer = [axis for axis in axes[:-1] if axis is not across]
                 for rows, columns in _boxes(
                     views, outer, [None, axes[-1], None, across], self._limits
                 ):
                     layer = Pointwise(scale=scale, transposed=True)
-                    self.steps.append(Step(layer, [rows], columns.transpose((0, 3, 2, 1))))
+                    self.add(Step(layer, [rows], columns.transpose((0, 3, 2, 1))))
             case _:
                 self.map(Pointwise(scale=scale), [source], target)
 
@@ -154,7 +162,7 @@ class Steps:
                 pieces.append((_moved(views, down, rows), axes, Axis(rest, row.strides)))
         for starts, outer, inner in pieces:
             for *parts, target in _boxes(starts, outer, [None, None, None, inner], self._limits):
-                self.steps.append(Step(layer, parts, target))
+                self.add(Step(layer, parts, target))
 
     def reduce(
         self, layer: Elementwise, sources: Sequence[View], axes: Sequence[int], format: Format
@@ -173,7 +181,7 @@ class Steps:
         views = (*sources, result.broadcast(shape))
         pinned = [None, None, *(Axis(axis.size, (*axis.strides, 0)) for axis in plane)]
         for *parts, target in _boxes(views, merged_axes(views, kept), pinned, self._limits):
-            self.steps.append(Step(layer, parts, target.distinct()))
+            self.add(Step(layer, parts, target.distinct()))
         return result
 
     @property

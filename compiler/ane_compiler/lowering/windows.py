@@ -140,8 +140,8 @@ def emit(steps: Steps, layer: Windowed, x: View, y: View) -> None:
     own_channels = groups == y.shape[1]
     too_deep = x.shape[1] > LARGEST.channels or least_staging(layer, x) > steps.config.l2_bytes
     too_many = y.shape[1] > LARGEST.channels or (groups > LARGEST.groups and not own_channels)
-    if groups > 1 and x.shape[1] // groups > Task.unicast_channels.limit:
-        too_many = True
+    if groups > 1 or isinstance(layer, Pooling):
+        too_deep |= x.shape[1] // groups > Task.unicast_channels.limit
     if (too_deep and groups > 1) or too_many:
         _split_outputs(steps, layer, x, y, groups)
     elif too_deep:
@@ -155,7 +155,7 @@ def emit(steps: Steps, layer: Windowed, x: View, y: View) -> None:
             images = min(max(_REPEATED_WEIGHTS // layer.weights.size, 1), images) if shares else 1
         for first in range(0, x.shape[0], images):
             batch = range(x.shape[0])[first : first + images]
-            steps.steps.append(Step(layer, [x.take(0, batch)], y.take(0, batch)))
+            steps.add(Step(layer, [x.take(0, batch)], y.take(0, batch)))
 
 
 def _halves(count: int) -> tuple[range, range]:
