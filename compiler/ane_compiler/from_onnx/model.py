@@ -121,7 +121,8 @@ class OnnxModel(Source):
             for name in ("strides", "dilations", "kernel_shape")
         )
         kernels = [self._weights[n].shape[2:] for n in node.input[1:] if n in self._weights]
-        sizes = sizes or [*max([(), *kernels], key=len)] or [1] * len(strides)
+        kernel = max([(), *kernels], key=len)
+        sizes = sizes or [*kernel] or [1] * len(strides)
         gaps = (stride - size for stride, size in zip(strides, sizes, strict=False))
         return max(dilations, default=1) > 1 or max(gaps, default=0) > 1
 
