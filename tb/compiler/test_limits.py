@@ -129,11 +129,11 @@ def test_operations_are_counted_as_they_are_made(monkeypatch):
 
 
 def test_tasks_are_counted_as_they_are_made(monkeypatch):
-    """This transposition would take a million."""
-    monkeypatch.setattr(Manager.task_count, "limit", 500)
     net = Net()
     y = net.Transpose(net.input(np.broadcast_to(np.float32(0), [2] * 24)))
-    assert_refused(net.model(y), "too many tasks; the limit is 500")
+    assert_refused(net.model(y), "too many tasks; the limit is 65,535")
+    monkeypatch.setattr(Manager.task_count, "limit", 6)
+    assert_refused(calling([[], [0, 0], [1, 1]]), "too many tasks; the limit is 6")
 
 
 def test_a_product_that_outgrows_l2_says_so():

@@ -49,11 +49,7 @@ class Steps:
         self._copies: dict[tuple[View, Dims], View] = {}
 
     def add(self, step: Step) -> None:
-        if len(self.steps) == Manager.task_count.limit:
-            raise InputError(
-                f"the model needs too many tasks; the limit is {Manager.task_count.limit:,}, "
-                "so try a smaller batch"
-            )
+        _check_tasks(len(self.steps) + 1)
         self.steps.append(step)
 
     def halves(self, values: ArrayLike | Constant, role: str) -> Constant:
@@ -195,6 +191,11 @@ def leading_order(sources: Sequence[View], shape: Dims) -> list[int]:
     return min(full, key=lambda s: s.buffer.in_dram).order if full else list(range(len(shape)))
 
 
+def _check_tasks(count: int) -> None:
+    if count > (limit := Manager.task_count.limit):
+        raise InputError(f"it needs too many tasks; the limit is {limit:,}, so try a smaller batch")
+
+
 def _plane(axes: list[Axis]) -> list[Axis] | None:
     """The loops as the H and W of one task, if they can be."""
     if len(axes) > 2 or max(axes[-1].strides) > 1 or not all(any(a.strides) for a in axes):
@@ -222,7 +223,9 @@ def _boxes(
             slots[slot] = spare.pop()
     axes = [axis or Axis(1, (1,) * len(views)) for axis in slots]
     loops = [*zip(axes, limits, strict=True), *((axis, 1) for axis in spare)]
-    for starts in product(*(range(0, axis.size, most) for axis, most in loops)):
+    passes = [range(0, axis.size, most) for axis, most in loops]
+    _check_tasks(math.prod(map(len, passes)))
+    for starts in product(*passes):
         moved, sizes = views, []
         for (axis, most), start in zip(loops, starts, strict=True):
             moved = _moved(moved, axis, start) if start else moved
