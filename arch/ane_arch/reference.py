@@ -9,6 +9,7 @@ from ane_arch.task import BLOCKS, HEADER, Task
 
 _HEADER_FIELDS = [field for field in Task.fields.values() if field.address >= HEADER]
 _TASK_FIELDS = [field for field in Task.fields.values() if field.address < HEADER]
+_REPEATS = r"(kernel|extra|pixel_offset)[1-9]|src2_(dram|l2)_(row|channel|depth|group)"
 
 
 def c_header() -> str:
@@ -53,7 +54,8 @@ def _manual_lines() -> Iterator[str]:
     yield "# Registers\n"
     yield "Generated from `ane_arch` by `make docs`. [Fidelity](fidelity.md) explains the evidence."
     yield "Addresses count from the engine's base. Fields that have no effect here are only named;"
-    yield "`arch/ane_arch/task.py` says what is known of each."
+    yield "`arch/ane_arch/task.py` says what is known of each. A field numbered 0 is the first of a"
+    yield "series, a word apart. Source 2's strides follow its base, as source 1's do."
     yield from _section("Task manager", host.Manager.fields.values())
     queues = f"Queue q, from {host.QUEUE_BASE:#x} + {host.QUEUE_STRIDE:#x} q"
     yield from _section(queues, host.Queue.fields.values())
@@ -70,13 +72,10 @@ def _manual_lines() -> Iterator[str]:
         f"| {code.value} | {code.name} | {text} |" for code, text in faults.MEANINGS.items()
     )
     yield from _section("Descriptor header", _HEADER_FIELDS, HEADER)
-    yield from _section("Packet word", descriptor.Packet.fields.values())
     for block, (first, count) in BLOCKS.items():
         inside = (f for f in _TASK_FIELDS if first <= f.address < first + 4 * count)
-        shown = [f for f in inside if not re.match(r"(kernel|extra)[1-9]", f.name)]
+        shown = [f for f in inside if not re.match(_REPEATS, f.name)]
         yield from _section(f"Task registers: {block}", sorted(shown, key=lambda f: f.address))
-        if block == "KernelDMA":
-            yield "\n`kernel1` to `kernel15` and `extra1` to `extra3` follow, a word apart."
     yield from _section(f"Word {table.CONTROL} of a table record", table.Control.fields.values())
 
 
