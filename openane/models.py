@@ -64,7 +64,7 @@ def compile(
     `shapes` fixes inputs with open lengths; an open batch is 1 by default. `constants` fixes
     inputs to values. `outputs` names tensors to compute instead of the model's own. With
     `calibrate`, a set of typical inputs or a list of them, number ranges are repaired.
-    `weights_as_tiles` sends the weights of matrix products by the tile DMA, which changes no bit.
+    `weights_as_tiles` sends the weights of matrix products by the source TileDMA; no bit changes.
     `dump` names a folder that gets the graph after each pass, as text.
 
     Raises `InputError`, or `ToolError` without the `models` extra.

@@ -58,7 +58,7 @@ def add_mapping(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--weights-as-tiles",
         action="store_true",
-        help="send the weights of matrix products by the tile DMA; no bit changes",
+        help="send the weights of matrix products by the source TileDMA; no bit changes",
     )
 
 

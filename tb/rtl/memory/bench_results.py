@@ -1,4 +1,4 @@
-"""Scatter and result DMA: transposes, phases, interleave and bursts."""
+"""Scatter and destination TileDMA: transposes, phases, interleave and bursts."""
 
 import itertools
 

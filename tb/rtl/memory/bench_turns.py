@@ -54,7 +54,7 @@ async def a_dma_that_never_pauses_loses_it_in_time(dut):
 
 @bench_test
 async def a_lane_with_one_request_in_flight_keeps_its_turn(dut):
-    """It asks again in the second cycle after each answer, while the tile DMA waits."""
+    """It asks again in the second cycle after each answer, while the source TileDMA waits."""
     dut.sent.value = dut.answered.value = dut.tile_asks.value = 0
     dut.kernel_asks.value = 1
     await start(dut)
