@@ -49,7 +49,7 @@ def run(trace: Path) -> openane.Result:
     kernel = b"".join(row.tobytes().ljust(LINE, b"\0") for row in WEIGHTS)
     program = Program(descriptor, len(descriptor), 1, kernel, ports, {4: PAGE, 5: PAGE})
     result = openane.Program(program).run({"x": X}, backend="rtl", config="small", waves=trace)
-    waves.write_layout(trace, LAYOUT)
+    waves.layout_path(trace).write_text(waves.layout_text(LAYOUT))
     return result
 
 
