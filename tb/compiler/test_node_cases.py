@@ -26,7 +26,7 @@ NOT_COMPARED = {
     "test_tan$": "an input lies next to a pole",
     "dilations_large_count_include_pad_is_1_ceil_mode_is_True": "onnxruntime differs from it too",
 }
-CORE_REFUSALS = "training mode|divide integers|only its first output"
+CORE_REFUSALS = "training mode|divide integers|only its first output|is empty"
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import openane
 from ane_compiler.graph.reference import run_onnx
@@ -34,6 +35,17 @@ def check_real_graphs(seeds):
     assert not {seed: fault for seed, fault in found.items() if fault}
 
 
+def strays(graph):
+    """Whether an integer reaches 2,048, or a cast wraps one round."""
+    net = graph.net
+    names = [node.output[0] for node in net.nodes]
+    values = {given.name: numpy_helper.to_array(given) for given in net.initializers} | net.inputs
+    values |= zip(names, run_onnx(net.model(*names), net.inputs), strict=True)
+    casts = ((values[n.input[0]], values[n.output[0]]) for n in net.nodes if n.op_type == "Cast")
+    wraps = any(after.dtype != bool and (before != after).any() for before, after in casts)
+    return wraps or any(np.abs(x.astype(np.float64)).max() >= 2048 for x in values.values())
+
+
 def check_integer_graphs(seeds):
     faults, refused = {}, 0
     for seed in seeds:
@@ -42,8 +54,7 @@ def check_integer_graphs(seeds):
             faults[seed] = fault_in(graph, "m1")
         except openane.InputError as error:
             refused += 1
-            is_due = any(np.abs(x.value).max() > 127 or x.value.min() < 0 for x in graph.tensors)
-            faults[seed] = None if is_due and "exact" in str(error) else f"refused: {error}"
+            faults[seed] = None if strays(graph) and "exact" in str(error) else str(error)
     assert not {seed: fault for seed, fault in faults.items() if fault}
     assert 0.1 < refused / len(seeds) < 0.6
 
