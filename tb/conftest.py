@@ -14,6 +14,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
+    report_multiple_bugs=False,  # A mutant's judge looks for one failed assertion.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

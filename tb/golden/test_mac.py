@@ -27,6 +27,7 @@ def test_the_drop_looks_at_exponents_and_not_at_the_product():
     assert mac.product(np.array(1.999 * 2**-8), np.array(1.999 * 2**-8)) == round(almost_four)
     assert mac.product(np.array(1.999 * 2**-8), np.array(1.999 * 2**-9)) == 0
     assert mac.product(np.array(2.0**-24), np.array(512.0)) == 2
+    assert mac.product(np.array(2.0**-20), np.array(8.0)) == 1, "a subnormal's exponent is -14"
 
 
 def test_fast_products_for_every_input_against_some_weights():
