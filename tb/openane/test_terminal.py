@@ -154,8 +154,8 @@ def in_a_finaliser():
         pass
 
     watcher = weakref.ref(Dropped(), lambda _: plainly())
-    time.sleep(10)
-    raise AssertionError(f"Ctrl-C was lost in {watcher}")
+    time.sleep(5)
+    pytest.fail(f"Ctrl-C was lost in {watcher}")  # No `Exception`, so the command passes it on.
 
 
 @pytest.mark.parametrize("how", [plainly, in_a_library_that_raises_another_error, in_a_finaliser])
