@@ -135,14 +135,14 @@ def test_edge_padding_in_tiles_that_hold_no_input(drivers, config, pad):
     assert np.array_equal(run(drivers, config, builder.finish(), x)[1], wanted)
 
 
-@pytest.mark.parametrize("channels", [1, 17, 48])
-def test_a_bank_of_sums_is_not_reused_before_a_slow_drain_ends(drivers, channels):
+@pytest.mark.parametrize(("channels", "cores_log2"), [(1, 0), (17, 0), (48, 0), (33, 1)])
+def test_a_bank_of_sums_is_not_reused_before_a_slow_drain_ends(drivers, channels, cores_log2):
     """With 48 channels, rounds of one bank and of both alternate."""
     shape, builder, bus = (1, 2, 8, 16), Builder(), drivers("small").bus
     source, result = builder.input("x", shape), builder.output("y", (1, 16, 8, channels))
     weights = normal(channels, 2, 1, 1)
     task, _ = lower(Convolution(weights), [source], builder.scratch((1, channels, 8, 16)))
-    task.update(cores_log2=0, round_log2=5, ne_transpose=1, result_bar=result.bar)
+    task.update(cores_log2=cores_log2, round_log2=5, ne_transpose=1, result_bar=result.bar)
     result.layout.write(task, "result_dram")
     stage(task, range(1 << 12))
     task.tile_height = 8 if channels == 1 else 1
