@@ -7,11 +7,15 @@ from cocotb.task import bridge
 
 from ane_arch.config import NAMED
 from ane_arch.faults import Fault, FaultCode
+from ane_arch.memory import DeviceMemory
 from ane_arch.program import DESCRIPTOR_BAR
+from ane_compiler.h13.builder import Builder
+from ane_compiler.layers import Convolution
 from ane_rtl.engine import Engine
 from ane_sim.cocotb_bus import CocotbEngine
 from ane_sim.driver import Driver
 from ane_sim.waves import ENGINE_LAYOUT
+from tb.programs.examples import normal
 from tb.programs.generator import Generator, generate
 from tb.programs.running import assert_same, cycle_bound, place
 from tb.rtl.harness import bench_test, start
@@ -35,6 +39,20 @@ async def with_driver(dut, stalls, scenario):
     engine = CocotbEngine(dut, stalls)
     await start(dut)
     await bridge(lambda: scenario(Driver(engine)))()
+
+
+@bench_test
+async def the_lanes_wait_for_a_bank_that_is_still_draining(dut):
+    """Each work unit has a single tap, and so is summed faster than it drains."""
+
+    def scenario(driver):
+        builder, memory, x = Builder(), DeviceMemory(), normal(1, 1, 3, 16)
+        source, result = builder.input("x", x.shape), builder.output("y", (1, 32, 3, 16))
+        builder.add(Convolution(normal(32, 1, 1, 1)), [source], result)
+        job = builder.finish().place(memory, {"x": x})
+        assert assert_same(driver, CONFIG, memory, job).counters["stall_drain"] > 0
+
+    await with_driver(dut, 0.6, scenario)
 
 
 @bench_test
