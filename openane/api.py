@@ -93,6 +93,11 @@ class Program:
         if path.suffix.lower() in _PLAIN:
             if self.model and self.model.lookups:
                 raise InputError("an .anec file cannot hold the tables that the host looks up")
+            if self.model and self.model.guards:
+                raise InputError(
+                    "an .anec file cannot hold the checks that keep this model's integers exact; "
+                    "save it as .anez"
+                )
             contents = write_anec(self.compiled)
         elif self.model:
             contents = anez.write_anez(self.model)

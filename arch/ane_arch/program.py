@@ -64,8 +64,12 @@ class Port:
             raise InputError(f"input {self.name!r} has shape {array.shape}; expected {self.shape}")
         with np.errstate(over="ignore", invalid="ignore"):
             converted = array.reshape(self.shape).astype(self.format.dtype)
-        if self.format is not Format.FP16 and not np.array_equal(converted.ravel(), array.ravel()):
-            raise InputError(f"input {self.name!r} has values that are not {self.format.dtype}")
+        may_round = self.format is Format.FP16 and array.dtype.kind == "f"
+        if not may_round and not np.array_equal(converted.ravel(), array.ravel()):
+            raise InputError(
+                f"input {self.name!r} has values that are not {self.format.dtype}"
+                + " exactly; give real numbers to have them rounded" * (self.format is Format.FP16)
+            )
         return converted
 
 

@@ -117,6 +117,25 @@ def test_new_weights_are_held_to_it_too():
         program.with_weights({"c0": [3, 2047]}).run({x: [1, 2]})
 
 
+def test_in_a_plain_program(tmp_path):
+    net = Net()
+    x = net.input(np.int32([1, 2]))
+    with pytest.raises(openane.InputError, match=r"save it as \.anez"):
+        openane.compile(net.model(net.Add(x, x))).save(tmp_path / "a.anec")
+    openane.compile(net.model(net.Identity(x))).save(tmp_path / "a.anec")
+    program = openane.load(tmp_path / "a.anec")
+    assert program.run({"bar5": [1, 4096]}).outputs["bar4"].ravel().tolist() == [1, 4096]
+    assert program.run({"bar5": [1, 50257.0]}).outputs["bar4"].max() == 50272
+    with pytest.raises(openane.InputError, match="exact"):
+        program.run({"bar5": [1, 50257]})
+
+
+def test_an_input_that_the_model_calls_real_is_rounded():
+    net = Net()
+    y = net.Relu(x := net.input(np.float32([0])))
+    assert openane.compile(net.model(y)).run({x: np.int16([2049])}).outputs[y] == 2048
+
+
 def test_on_a_device():
     net = Net()
     y = net.Add(x := net.input(np.int64([1000])), x)
@@ -194,7 +213,7 @@ def test_a_tensor_file_with_numbers_beyond_its_type(command, tmp_path, element, 
     tensor = TensorProto(data_type=element, dims=[2], **{field: [1, number]})
     onnx.save_tensor(tensor, tmp_path / "x.pb")
     status, _, error = command("run", model, "--input", tmp_path / "x.pb")
-    assert status == 2 and f"{number:,}" in error
+    assert status == 2 and str(number) in error
 
 
 def test_check_fails_an_index_that_is_nearly_right():

@@ -135,7 +135,9 @@ class Model:
         for guard in self.guards:
             if guard.input is not None:
                 guard.check(arrays[guard.input])
-        by_bar = {variable.bar: arrays[variable.name] for variable in self.inputs}
+        # Any integers that FP16 still changes may be rounded, which a port does only to reals.
+        reals = {n: x if x.dtype.kind == "f" else x.astype(np.float32) for n, x in arrays.items()}
+        by_bar = {variable.bar: reals[variable.name] for variable in self.inputs}
         by_bar |= {lookup.bar: lookup.rows(arrays[lookup.indices]) for lookup in self.lookups}
         return {port.name: by_bar[port.bar].reshape(port.shape) for port in self.program.inputs}
 
