@@ -176,19 +176,19 @@ def compute(operation: str, operands: Sequence[Array], settings: Sequence[Any]) 
 
 def evaluate(term: Term, weights: Mapping[str, Array]) -> Array:
     """A formula comes from a file, so it may compute no more than the compiler could have."""
+    return _evaluated(term, weights)[0]
 
-    def result(term: Term) -> tuple[Array, int]:
-        """And the stored elements behind it."""
-        if not isinstance(term, Formula):
-            array = term.array if isinstance(term, Literal) else weights[term]
-            return array, array.size
-        operands, sizes = zip(*map(result, term.operands), strict=True)
-        limit = FOLDED_ELEMENTS + FOLDED_PER_STORED * sum(sizes)
-        if (size := _result_size(term, operands)) > limit:
-            raise ValueError(f"a formula asks for {size:,} elements; the limit is {limit:,}")
-        return compute(term.operation, operands, term.settings), sum(sizes)
 
-    return result(term)[0]
+def _evaluated(term: Term, weights: Mapping[str, Array]) -> tuple[Array, int]:
+    """And the stored elements behind it."""
+    if not isinstance(term, Formula):
+        array = term.array if isinstance(term, Literal) else weights[term]
+        return array, array.size
+    operands, sizes = zip(*(_evaluated(x, weights) for x in term.operands), strict=True)
+    limit = FOLDED_ELEMENTS + FOLDED_PER_STORED * sum(sizes)
+    if (size := _result_size(term, operands)) > limit:
+        raise ValueError(f"a formula asks for {size:,} elements; the limit is {limit:,}")
+    return compute(term.operation, operands, term.settings), sum(sizes)
 
 
 def _result_size(formula: Formula, operands: Sequence[Array]) -> int:
