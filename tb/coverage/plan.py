@@ -18,7 +18,7 @@ _PRODUCT = "step && m_update.valid"
 _ADDS = "step && a_update.valid"
 _LOOKS_UP = "step && uses_table"
 _RUN = "i__valid && i__ready"
-_POOLS = f"{_RUN} && plan.task_type == {TaskType.POOL}"
+_POOLS = f"reading && plan.task_type == {TaskType.POOL}"
 
 PLAN = {
     "bridge": {"refusal": ("host__{}valid && response != 0", ("b", "r"))},
@@ -171,13 +171,16 @@ PLAN = {
         "cancels": "step && sum1_addends.small != 0 && sum1_aligned.magnitude == 0",
         "subnormal": f"step && shared.plan.result_format == {Format.FP16}"
         " && !kept_units.too_many && kept_units.count != 0",
+        "padding": (
+            "step && shared.term.valid && shared.term.low != 0 && shared.plan.pads_lowest == {}",
+            EITHER,
+        ),
         "pooled_term": ("step && r_term.valid && !r_term.first && r_wins == {}", EITHER),
     },
     "datapath.planar": {
         "task_type": ("reading && plan.task_type == {}", list(TaskType)[1:]),
         "pooling": (f"{_POOLS} && plan.reduction == {{}}", Reduction),
         "pooled_by": (f"{_POOLS} && plan.uses_reducer == {{}}", EITHER),
-        "pool_padding": (f"{_POOLS} && i__payload.low != 0 && plan.pads_lowest == {{}}", EITHER),
         "op": ("reading && has_second && !is_gain && plan.pe_op == {}", PeOp),
     },
     "datapath.planar.reducer": {
