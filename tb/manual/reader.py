@@ -15,7 +15,9 @@ from ane_arch.config import load_config
 from openane.cli import main
 from tb.manual.pages import ROOT
 
-_NOT_CLONED = shutil.ignore_patterns(".*", "__pycache__", "build", "demo", "dist", "*.fst")
+_NOT_CLONED = shutil.ignore_patterns(
+    ".git", *(ROOT / ".gitignore").read_text().replace("/", "").split()
+)
 _FLAG = re.compile(r"(?<![\w-])--?[a-z][\w-]*")
 
 
