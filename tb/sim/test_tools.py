@@ -96,7 +96,7 @@ def test_a_bench_writes_a_trace_and_its_layout(tmp_path, monkeypatch, capsys, na
     assert assert_layout_is_in(tmp_path / f"{name}.fst") > 0
 
 
-def interrupt(command, trace, cwd):
+def interrupt(command, trace, cwd, seconds=2):
     """Ctrl-C, once the trace is open. Gives the status and the output."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     # A test run in the background would pass on that it ignores the signal.
@@ -106,7 +106,7 @@ def interrupt(command, trace, cwd):
         while not (trace.exists() or any(trace.parent.glob("openane-draft-*/*"))):
             assert process.poll() is None, process.stdout.read()
             time.sleep(0.05)
-        time.sleep(2)
+        time.sleep(seconds)
         os.killpg(process.pid, signal.SIGINT)
         output = process.communicate(timeout=120)[0]
     return process.returncode, output
@@ -115,7 +115,8 @@ def interrupt(command, trace, cwd):
 def test_ctrl_c_leaves_a_readable_trace_of_a_bench(tmp_path):
     trace = tmp_path / summary.WAVES_FOLDER / "lut.fst"
     command = [sys.executable, "-m", "tb.summary", "--only", "lut", "--waves"]
-    status, output = interrupt(command, trace, tmp_path)
+    # A bench opens its trace before it starts Python, and its first cycle comes after that.
+    status, output = interrupt(command, trace, tmp_path, seconds=5)
     assert status and "gtkwave" in output
     assert assert_layout_is_in(trace) > 0
 

@@ -1,5 +1,7 @@
 """Each number of a block's worked example is the golden model's, and bad sizes are refused."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -56,3 +58,4 @@ def test_the_tiler():
 def test_a_bad_parameter(build, message):
     with pytest.raises(ValueError, match=message):
         build(NAMED["small"])
+    gc.collect()  # The half-built block warns as it goes, so let that be here.

@@ -36,7 +36,8 @@ async def unit_kernels_in_every_format(dut):
         task.update(groups=RUNS, in_channels=taps, out_channels=1, in_height=1, out_height=1)
         task.update(in_width=WIDTH - 3 * padded, out_width=WIDTH, pad_left=2 * padded)
         task.update(kernel_width=1, kernel_height=1, stride_x=1, stride_y=1, phases_x=1, phases_y=1)
-        task.update(padding=random.choice(list(Padding)), activation=random.getrandbits(1))
+        padding = random.choice([Padding.ZERO, Padding.LOWEST])  # Edges are the fetcher's job.
+        task.update(padding=padding, activation=random.getrandbits(1))
         task.update(post_scale=any_half(ONE), sum_bias=any_half(0), src1_relu=random.random() < 0.3)
         bits = numbers.integers(0, 1 << 16, (RUNS, taps, WIDTH)).astype(np.uint16)
         bits[::2] = bits_of((numbers.standard_normal(bits[::2].shape) * 9).astype(np.float16))
