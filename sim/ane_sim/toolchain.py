@@ -85,11 +85,19 @@ def toolchain() -> Toolchain:
         cxx,
         compile_flags=("-std=gnu++17", "-fPIC", "-w", *(f"-I{folder}" for folder in headers)),
         processor_flags=processor,
-        # Each engine binds to its own copy of Verilator's run time, as it always does in Mach-O.
-        library_flags=("-shared", "-Wl,-Bsymbolic") if "__ELF__" in target else ("-shared",),
+        library_flags=("-shared", *(_elf_flags(cxx) if "__ELF__" in target else ())),
         trace_flags=(*libraries, "-llz4", "-lz"),
         identity=cache.digest(verilator, call([verilator, "--version"]), cxx, macros(*processor)),
     )
+
+
+def _elf_flags(cxx: Sequence[str]) -> list[str]:
+    # Each engine binds to its own copy of Verilator's run time, as it always does in Mach-O.
+    flags = ["-Wl,-Bsymbolic"]
+    # Python has loaded the system's libstdc++, which may be older than the compiler's own.
+    if Path(call([*cxx, "-print-file-name=libstdc++.a"]).strip()).is_absolute():
+        flags += ["-static-libstdc++", "-Wl,--exclude-libs,ALL"]
+    return flags
 
 
 def _require(program: str, needed: str) -> None:
