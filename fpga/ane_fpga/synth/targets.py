@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 RESOURCES = {"luts": "LUTs", "ffs": "flip-flops", "dsps": "DSPs", "brams": "block RAMs"}
-SEED = 2
-"""Of the placer. Not every placement of the board can be routed; that of this seed can."""
+SEED = 1
+"""Of the placer. Not every placement of the board routes and meets its clock; this one does."""
 
 
 @dataclass(frozen=True)
