@@ -54,9 +54,9 @@ BUGS = {
 @pytest.mark.parametrize(
     ("name", "case"),
     [
-        pytest.param(name, case, marks=[pytest.mark.regress] * (case != module.CASES[0]))
+        pytest.param(name, case, marks=[pytest.mark.regress] * (name == "jobs" or number > 0))
         for name, module in PROOFS.items()
-        for case in module.CASES
+        for number, case in enumerate(module.CASES)
     ],
 )
 def test_it_holds_for_all_time(tmp_path, name, case):

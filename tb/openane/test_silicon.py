@@ -18,6 +18,7 @@ from openane.silicon.records import (
 from tb.data import DATA, needs_data, silicon_cases
 
 LONG_ON_THE_RTL = ("gemm-4096", "conv-128", "conv-256", "gelu-2048x4096", "gelu-2048x4096-m4")
+LONG_ON_THE_RTL += ("jacobi-25-steps", "stencil-32-steps")
 LONG_ON_THE_RTL += tuple(record.name for record in RECORDINGS if record.slow)
 
 

@@ -60,7 +60,9 @@ _LARGE = ["eiln/", "resnet50/", "32x32_64x64", "70x70", "128x128", "n24_s64", "n
 _LARGE += ["x750x32", "_f4", "atan2"]
 
 
-@pytest.mark.parametrize(("config", "name"), cases(_LARGE, "m1") + cases(_LARGE, "small"))
+@pytest.mark.parametrize(
+    ("config", "name"), cases(_LARGE, "m1") + cases([*_LARGE, "mil/", "allbilly/"], "small")
+)
 def test_on_rtl_bit_equal_to_golden(drivers, config, name):
     run(name, lambda *job: assert_same(drivers(config), CONFIGS[config], *job, cycle_limit=None))
 

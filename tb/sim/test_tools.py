@@ -87,7 +87,8 @@ def assert_layout_is_in(trace):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.regress] * (n != "lut")) for n in benches.BENCHES]
+    "name",
+    [pytest.param(n, marks=[pytest.mark.regress] * (n != "accumulator")) for n in benches.BENCHES],
 )
 def test_a_bench_writes_a_trace_and_its_layout(tmp_path, monkeypatch, capsys, name):
     monkeypatch.setattr(summary, "WAVES_FOLDER", tmp_path)
