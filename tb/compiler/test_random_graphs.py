@@ -6,8 +6,9 @@ from onnx import numpy_helper
 
 import openane
 from ane_compiler.graph.reference import run_onnx
-from tb.compiler.graphs import IntegerGraph, RealGraph
+from tb.compiler.integer_graphs import IntegerGraph
 from tb.compiler.nets import TINY_L2
+from tb.compiler.real_graphs import RealGraph
 
 FP32_ERROR = 2.0**-20
 """onnxruntime's own, relative to the largest element."""

@@ -8,8 +8,8 @@ import pytest
 
 import openane
 from ane_arch.config import NAMED, Config
-from tb.compiler.graphs import RealGraph
 from tb.compiler.nets import Net
+from tb.compiler.real_graphs import RealGraph
 
 
 def int8_weights(net):
