@@ -40,6 +40,8 @@ TECHMAPS = ("compare.v", "add.v")
 _DSP = "-D DSP_A_MAXWIDTH=18 -D DSP_B_MAXWIDTH=18 -D DSP_A_MINWIDTH=2 -D DSP_B_MINWIDTH=2"
 # A net in a full device takes about 1 ns. Told 0.3 ns, ABC builds long chains of LUTs.
 _TO_LUTS = "&dch;&if,-W,1000,-C,16;&mfs"
+_IN_BLOCK_RAM = "m:*unit.places.* m:*units.storage.* m:*events.line?.* m:*launches"
+"""Memories with a synchronous read, most so shallow that Yosys would spend LUTs on them."""
 _ECP5_MAPPING = (
     # The `coarse` steps of synth_ecp5, less `share`, which is slow and finds nothing to share.
     "tribuf -logic; deminout; opt_expr; opt_clean",
@@ -50,8 +52,8 @@ _ECP5_MAPPING = (
     "techmap -map +/lattice/dsp_map_18x18.v; chtype -set $mul t:$__soft_mul",
     # Only a carry is merged into a sum. A third term would take full adders, at two LUTs a bit.
     "alumacc t:$add r:B_WIDTH<=2 %i %ci2:+[A,Y]",
-    # A FIFO never reads the row that it writes, so its block RAM needs no bypass.
-    "setattr -set no_rw_check 1 m:*places.storage*",
+    # A FIFO or a queue uses no row in the cycle that writes it, so its block RAM needs no bypass.
+    f'setattr -set no_rw_check 1 -set ram_style "block" {_IN_BLOCK_RAM}',
     "opt; memory -nomap; opt_clean",
     # LUT RAM takes a LUT and a half for each bit of a row, and two rows of flip-flops take one.
     'setattr -set ram_style "logic" t:$mem_v2 r:SIZE<=2 %i',

@@ -25,8 +25,8 @@ Event = data.StructLayout({name: field.width for name, field in _FIELDS.items()}
 
 
 class EventLines(wiring.Component):
-    """A FIFO for each line. The host sees an event a cycle after it arrives, and `irq` a cycle
-    later. It never stalls a job: a full line loses the new event, and `lost` pulses.
+    """A FIFO for each line. The host sees an event, and `irq`, two cycles after it arrives.
+    It never stalls a job: a full line loses the new event, and `lost` pulses.
 
     `irq` stays up until the host acknowledges it, however many events still wait. The drivers
     need that: one of them acknowledges before it reads line 1.
@@ -42,7 +42,7 @@ class EventLines(wiring.Component):
         # read of the last one pops it.
         m, bus = Module(), self.bus
         for line in range(LINES):
-            m.submodules[f"line{line}"] = events = Fifo(Event, EVENTS)
+            m.submodules[f"line{line}"] = events = Fifo(Event, EVENTS, block_ram=True)
             address = bus.address - line * LINE_STRIDE
             oldest, waiting = events.o.payload, Signal(range(EVENTS + 1), name=f"waiting{line}")
             m.d.comb += [events.i.valid.eq(self.i.valid), events.i.payload.eq(self.i.payload)]

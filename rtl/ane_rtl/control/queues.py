@@ -138,9 +138,10 @@ class Queues(wiring.Component):
         queue = Signal(range(QUEUES))
         offset = Signal(range(QUEUE_STRIDE))
         hit = Signal()
+        near = within[: (QUEUES * QUEUE_STRIDE).bit_length()]  # All that counts in a hit.
         m.d.sync += [
             hit.eq((within >= 0) & (within < QUEUES * QUEUE_STRIDE)),
-            queue.eq(sum(within >= n * QUEUE_STRIDE for n in range(1, QUEUES))),
+            queue.eq(sum(near >= n * QUEUE_STRIDE for n in range(1, QUEUES))),
             offset.eq(within - queue * QUEUE_STRIDE),
         ]
         write, read = words.write_port(), words.read_port()

@@ -102,7 +102,7 @@ class Convolver(wiring.Component):
         m.submodules.schedule = schedule = Schedule(config)
         m.submodules.steps = steps = Fifo(Step, steps_ahead(config))
         m.submodules.taps = taps = Fifo(Tap, 2)
-        m.submodules.units = units = Fifo(Unit, 4)
+        m.submodules.units = units = Fifo(Unit, 4, block_ram=True)
         m.submodules.window = window = Window(config)
         drain = gates.add("drain", Drain(config))
         for source, sink in (
