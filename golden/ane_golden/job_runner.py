@@ -1,6 +1,7 @@
 """Takes a job through its descriptors: checks each, and pairs the two of a chain."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from ane_arch import tensors
 from ane_arch.config import Config
@@ -38,7 +39,7 @@ def _checked(walk: Walk, bars: Sequence[int], config: Config) -> Iterator[Task]:
     number = 0
     try:
         for task in walk():
-            if code := checks.static_fault(task, bars, config):
+            if code := _static_fault(tuple(task.words.items()), tuple(bars), config):
                 raise JobEnded(code, number)
             yield task
             number += 1
@@ -46,3 +47,11 @@ def _checked(walk: Walk, bars: Sequence[int], config: Config) -> Iterator[Task]:
         raise JobEnded(error.code, number) from None
     if not number:
         raise JobEnded(FaultCode.ZERO_SIZE, 0)
+
+
+@lru_cache(1024)
+def _static_fault(
+    words: tuple[tuple[int, int], ...], bars: tuple[int, ...], config: Config
+) -> FaultCode:
+    """Kept for a program's next run, since only one core can do this part of it."""
+    return checks.static_fault(Task(dict(words)), bars, config)

@@ -27,7 +27,7 @@ LEAST_PIXELS = 128
 """Each piece converts the whole kernel again, which smaller planes would not repay."""
 LEAST_CHANNELS = 32
 """Nor would fewer output channels repay loading the whole input again."""
-LEAST_SHARE = 1 << 22
+LEAST_SHARE = 1 << 23
 """Work, in MACs, that is not worth cutting in two for another core."""
 
 _ELEMENT_WORK, _TAP_WORK = 16, 2000
@@ -76,6 +76,7 @@ class _Piece:
     @property
     def work(self) -> int:
         moved = self.result.size + math.prod(tensors.in_shape(self.task))
+        moved += 0 if self.streams.weights is None else self.streams.weights.size
         return self.result.size * len(self.streams.taps) + _ELEMENT_WORK * moved
 
     def fill_plainly(self) -> int:
