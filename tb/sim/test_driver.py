@@ -116,7 +116,7 @@ def test_dram_timing_changes_cycles_and_nothing_else(engine):
     assert len({bits for _, bits in results}) == 1
 
 
-def test_the_job_that_trains_a_build_is_a_whole_convolution():
+def test_the_job_that_trains_a_build_runs_to_its_end():
     program, memory = training.program(), DeviceMemory()
-    outcome = Machine(NAMED["m1"]).run(memory, program.place(memory, {"x": normal(1, 32, 14, 14)}))
-    assert (outcome.fault, outcome.counters["macs"]) == (None, 32 * 256 * 9 * 14 * 14)
+    outcome = Machine(NAMED["m1"]).run(memory, program.place(memory, {"x": normal(1, 16, 28, 28)}))
+    assert (outcome.fault, outcome.counters["macs"]) == (None, (16 + 128) * 128 * 9 * 14 * 14)

@@ -113,7 +113,8 @@ class LaneCode:
 
     def _state(self) -> Iterable[str]:
         yield "U steps;"
-        for name, dimensions, varies in self._storage():
+        # Scalars come first, and so share a few lines of the host's cache.
+        for name, dimensions, varies in sorted(self._storage(), key=lambda member: member[2]):
             yield f"V {name}{dimensions}[COUNT / WIDTH];" if varies else f"U {name}{dimensions};"
 
     def _start(self) -> Iterable[str]:

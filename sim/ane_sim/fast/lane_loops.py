@@ -36,7 +36,7 @@ namespace {name} {{
 constexpr unsigned COUNT = {array.count}, VISIBLE = {array.visible};
 constexpr unsigned IN_PITCH = {array.in_pitch}, OUT_PITCH = {array.out_pitch};
 {vector}
-struct State {{
+struct alignas(64) State {{
 {state}
 }};
 extern "C" void* {name}_new() {{

@@ -55,6 +55,11 @@ class Memory(_Stored):
     address_bits: int
     writes: list[tuple[When, Bits, Bits]] = field(default_factory=list)
 
+    @property
+    def rows(self) -> int:
+        """Copies have a spare one, or a row of each would fall in one set of the host's cache."""
+        return (1 << max(self.address_bits, 1)) + (self.copies > 1)
+
 
 @dataclass(eq=False)
 class Loop(_Stored):

@@ -44,8 +44,8 @@ def in_procedure(netlist: Netlist, island: int) -> Iterator[str]:
             case Register():
                 yield _scramble(first, copies, storage.width)
             case Memory() if storage.writes:
-                rows = 1 << max(storage.address_bits, 1)
-                yield _scramble(f"{first}[0][0]", copies * rows * words, min(storage.width, WORD))
+                count = copies * storage.rows * words
+                yield _scramble(f"{first}[0][0]", count, min(storage.width, WORD))
             case Loop():
                 yield _scramble(f"{first}[0]", copies * words, WORD)
                 for index in [f"[{n}]" for n in range(copies)] if copies > 1 else [""]:

@@ -106,8 +106,7 @@ class _Procedure(Expressions):
                     self.declare(prefix + name, storage.width)
                 first = [f"{name} = 64'h{storage.init:x};"] * bool(storage.init)
             elif isinstance(storage, Memory):
-                rows = 1 << max(storage.address_bits, 1)
-                self.declare(name, min(storage.width, WORD), f"[{rows}][{words}]")
+                self.declare(name, min(storage.width, WORD), f"[{storage.rows}][{words}]")
                 first = [
                     f"{name}[{row}][{n}] = 64'h{(value >> WORD * n) % 2**WORD:x};"
                     for row, value in enumerate(storage.init)
