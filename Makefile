@@ -26,8 +26,8 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-regress: setup
-	$(PYTEST) -m regress
+regress: setup  ## SEED=n draws other random and corrupted programs
+	OPENANE_SEED=$(SEED) $(PYTEST) -m regress
 
 formal: setup
 	$(PYTEST) -m 'regress or not regress' --verbose tb/formal

@@ -15,10 +15,12 @@ from tb.manual.reader import Reader, check_names
 
 NOT_IN_REGRESS = {
     "make regress": "it runs this test",
+    "make formal": "`make test` and `make regress` run all its tests",
+    "make coverage": "the sign-off runs it beside `make regress`",
     "make bench": "its speeds hold only on an idle machine",
     "openane synth --config ulx3s": "tb/fpga/test_synthesis.py builds the same bitstream",
 }
-"""Of the slow commands, `make regress` runs all others."""
+"""Nor does it repeat the tests that a page runs with `pytest`. It runs all other slow commands."""
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def cases():
         examples = list(pages.examples(text_of(page)))
         if page == "README.md":
             seen |= {example.text for example in examples}
-        slow = {example.text for example in examples if example.is_slow} - seen
+        slow = {x.text for x in examples if x.is_slow and not x.text.startswith("pytest ")} - seen
         seen |= slow
         if examples:
             yield pytest.param(page, (), id=page)

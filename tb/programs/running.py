@@ -1,6 +1,8 @@
 """Running generated programs, and holding one model to another."""
 
 import math
+import os
+import random
 
 import numpy as np
 
@@ -32,6 +34,11 @@ CONFIGS = {
         dram_latency_ns=18,
     ),
 }  # fmt: skip
+
+
+def seeded(shard, number):
+    """`make regress SEED=n` gives others."""
+    return random.Random(f"{shard} {number} {os.environ.get('OPENANE_SEED', '')}".strip())
 
 
 def view(stored, memory, job, l2=None):

@@ -1,7 +1,6 @@
 """Bad programs end in the same named fault on both models, and harm no later job."""
 
 import dataclasses
-import random
 import struct
 
 import pytest
@@ -18,7 +17,7 @@ from ane_compiler.layers import Convolution
 from ane_golden.machine import Machine
 from tb.programs.examples import convolutions, normal
 from tb.programs.generator import generate
-from tb.programs.running import CONFIGS, assert_same, cycle_bound, place
+from tb.programs.running import CONFIGS, assert_same, cycle_bound, place, seeded
 
 PATIENCE = 200_000
 """Where a job's cycle bound is greater, it is aborted instead."""
@@ -276,7 +275,7 @@ LIVE_FIELDS += [Task.fields[f"kernel0_{name}"] for name in ("enable", "offset", 
 def test_corrupted_programs_end_in_time(drivers, count, shard):
     config, driver, endings = CONFIGS["small"], drivers("small"), []
     for number in range(count):
-        r = random.Random(f"{shard} {number}")
+        r = seeded(shard, number)
         sample = generate(r, config)
         program = corrupt(r, sample.program)
         memory, job = place(sample, program)

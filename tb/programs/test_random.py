@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ane_golden.machine import Machine
 from tb.programs.generator import generate
 from tb.programs.reference import Estimate
-from tb.programs.running import CONFIGS, assert_same, cycle_bound, place, view
+from tb.programs.running import CONFIGS, assert_same, cycle_bound, place, seeded, view
 
 
 def for_seeds(count, shard, check):
@@ -20,7 +20,7 @@ def for_seeds(count, shard, check):
     @settings(max_examples=count, phases=[Phase.generate])
     @given(st.integers(0, 2**64))
     def run(number):
-        check(random.Random(f"{shard} {number}"))
+        check(seeded(shard, number))
 
     run()
 
