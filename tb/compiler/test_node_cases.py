@@ -20,7 +20,11 @@ CORE = {
 }  # fmt: skip
 PLAIN, THROUGH_A_TABLE = 0.002, 0.005
 """Of an output's largest value."""
+TABLES = {"Expm1": 2, "GRU": 3, "LSTM": 3}
+"""Operators whose result is a product of so many tables' values, and has the error of each."""
 NOT_COMPARED = {
+    "small_inputs_float(32|64)": "FP16 rounds its inputs to zero",
+    "near_negative_one_float(32|64)": "FP16 rounds its input to the pole",
     "softmax_large_number": "FP16 cannot tell its inputs apart",
     "log_sum_exp_float16_large_sum": "the sum overflows FP16",
     "test_tan$": "an input lies next to a pole",
@@ -72,7 +76,7 @@ def run(case):
     has_table = any(task.activation == Activation.TABLE for task in program.compiled.tasks())
     got = program.run(varying).outputs
     for declared, wanted in zip(graph.output, outputs, strict=True):
-        within = THROUGH_A_TABLE if has_table else PLAIN
+        within = THROUGH_A_TABLE * TABLES.get(graph.node[0].op_type, 1) if has_table else PLAIN
         assert_close(got[declared.name], wanted, within * (wanted.dtype.kind == "f"))
 
 
