@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from ane_arch import kernel
+from ane_arch.config import SUMS
 from ane_arch.kernel import Kernel
 from ane_arch.memory import DeviceMemory
 from ane_arch.modes import Finish, Format, PeOp, Reduction, Route
-from ane_arch.tensors import Layout
+from ane_arch.tensors import Layout, Shape
 from ane_arch.timing import TURN_CYCLES, open_writes
 from ane_compiler.h13.builder import Builder
 from ane_compiler.h13.by_hand import lower, stage
@@ -36,7 +37,7 @@ def on_one_core(builder, source, weights, name="y", present=None, **fields):
     layer = Convolution(np.ones((*weights.shape, 1, 1), np.float16))
     task, _ = lower(layer, [source], builder.output(name, shape))
     stage(task, range(CONFIG.l2_bytes))
-    task.update(cores_log2=0, round_log2=5, **fields)
+    task.update(**{"cores_log2": 0, "round_log2": 5, **fields})
     stored = (None if part is None else part[None, :, None] for part in (weights, present))
     builder.add_task(task, kernel.pack(task, Kernel(*stored)))
 
@@ -63,6 +64,57 @@ def test_both_taps_of_a_pair_are_rectified(drivers, split):
     assert kernel.is_paired(builder.tasks[0])
     sums = w.astype(int) @ np.maximum(x[0, :, 0], 0)
     assert np.array_equal(run(drivers, builder, x=x)[1][0, :, 0], sums * 2.0**-3)
+
+
+@pytest.mark.parametrize("sums", [SUMS, SUMS - 1])
+@pytest.mark.parametrize("element", [Format.INT8, Format.FP16])
+def test_every_sum_of_every_core_takes_a_weight_in_each_step(drivers, element, sums):
+    x, w = integers(1, 6, 1, CONFIG.lanes) | 1, integers(CONFIG.cores * sums, 6) | 1
+    x, w, builder = x.astype(element.dtype), w.astype(element.dtype), Builder()
+    on_one_core(
+        builder, builder.input("x", x.shape, element), w, weight_format=element, cores_log2=1
+    )
+    counters, _ = run(drivers, builder, x=x)
+    assert counters["nonzero_macs"] == w.size * CONFIG.lanes
+
+
+def test_the_host_sees_every_bit_of_kmem(drivers):
+    for bits in (0xFFFF, 0):
+        w, builder = np.full((1, 32), bits, np.uint16).view(np.float16), Builder()
+        on_one_core(builder, builder.input("x", (1, 32, 1, 1)), w)
+        run(drivers, builder, x=normal(1, 32, 1, 1))
+        kmem = drivers("small").read_kmem(0, 0, CONFIG.kmem_bytes)
+        assert w.tobytes() in kmem
+
+
+@pytest.mark.parametrize("window", [(3, 3), (1, 3), (2, 2), (1, 5)])
+def test_a_window_on_a_plane_of_one_column(drivers, window):
+    x, builder = normal(1, 2, 40, window[1]), Builder()
+    result = builder.output("y", (1, 40, 41 - window[0], 1))
+    builder.add(Convolution(normal(40, 2, *window, seed=1)), [builder.input("x", x.shape)], result)
+    run(drivers, builder, x=x)
+
+
+@pytest.mark.parametrize("columns", [1, 3, 6])
+@pytest.mark.parametrize(("turned", "cut"), [("src1", "src2"), ("src2", "src1")])
+def test_a_transposed_source_beside_one_that_is_cut_at_any_column(drivers, turned, cut, columns):
+    x, z, builder = normal(1, 13, 1, 13), normal(1, 13, 1, 13, seed=1), Builder()
+    resident = Tensor(Shape(*x.shape), Layout(1 << 20, 0, 32, 0), None)
+    builder.add(Pointwise(), [builder.input("x", x.shape)], resident)
+    sources = {turned: resident, cut: builder.input("z", z.shape)}
+    layer, result = Elementwise(PeOp.ADD), builder.output("y", x.shape)
+    task = builder.add(layer, [sources["src1"], sources["src2"]], result)
+    task.update(**{f"{turned}_transpose": 1, f"{cut}_l2_channel": 2 * columns})
+    assert np.allclose(run(drivers, builder, x=x, z=z)[1], x.swapaxes(1, 3) + z, rtol=2e-3)
+
+
+def test_a_transposed_second_source_waits_for_a_slow_result(drivers):
+    x, builder = normal(1, 64, 1, 64), Builder()
+    resident = Tensor(Shape(*x.shape), Layout(1 << 20, 0, 128, 0), None)
+    builder.add(Pointwise(), [builder.input("x", x.shape)], resident)
+    task = builder.add(Elementwise(PeOp.ADD), [resident] * 2, builder.output("y", x.shape))
+    task.src2_transpose = 1
+    assert np.allclose(run(drivers, builder, (600, 8), x=x)[1], x + x.swapaxes(1, 3), rtol=2e-3)
 
 
 def test_a_lane_that_has_turned_to_the_next_task_goes_back_for_a_later_tile(drivers):

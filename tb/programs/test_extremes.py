@@ -6,17 +6,21 @@ import random
 import numpy as np
 import pytest
 
+from ane_arch import descriptor
 from ane_arch.config import LOGICAL_CORES
 from ane_arch.faults import Fault, FaultCode
 from ane_arch.host import BARS
 from ane_arch.kernel import STREAM_LIMIT
 from ane_arch.memory import Buffer, DeviceMemory
-from ane_arch.modes import NeOp, PeOp, Reduction
+from ane_arch.modes import Format, NeOp, PeOp, Reduction
+from ane_arch.program import KERNEL_BAR
 from ane_arch.sizes import LINE, PAGE
+from ane_arch.table import Table, TableMode
 from ane_arch.task import ADDRESSES, Task
+from ane_arch.tensors import Layout, Shape
 from ane_arch.timing import TURN_CYCLES
 from ane_compiler.h13.builder import Builder
-from ane_compiler.layers import Convolution, Elementwise, Pointwise, Pooling
+from ane_compiler.layers import Convolution, Elementwise, Pointwise, Pooling, Tensor
 from ane_compiler.target import LARGEST
 from tb.programs.examples import convolutions, normal
 from tb.programs.running import CONFIGS, assert_same
@@ -57,6 +61,58 @@ def test_the_stride_of_an_axis_of_one_element_is_not_used(drivers):
         for task in builder.tasks:
             task.update(**dict.fromkeys(strides, stride))
         assert run(drivers, builder, normal(*shape)).fault is None
+
+
+def test_nor_is_it_of_a_source_in_l2(drivers):
+    shape, builder = (1, 1, 1, 9), Builder()
+    resident = Tensor(Shape(*shape), Layout(1 << 20, 0, 0, 0), None)
+    builder.add(Pointwise(), [builder.input("x", shape)], resident)
+    for stride in (WORD - 1, 0):
+        wide = dataclasses.replace(resident, layout=Layout(1 << 20, stride, stride, stride))
+        builder.add(Elementwise(PeOp.ADD), [wide, wide], builder.output(f"y{stride}", shape))
+    assert run(drivers, builder, normal(*shape)).fault is None
+
+
+@pytest.mark.parametrize("above", [0x2000, -0x1FFF, -0x2AAA_AAAB, 0x5555_5556])
+def test_descriptors_lie_at_any_word_and_any_distance_from_bar_0(drivers, above):
+    """The two lowest bits of an offset, and of an address, do not count."""
+    r, program = random.Random(above), convolutions(channels=(2, 2, 2, 2)).finish()
+    tasks, room = list(program.tasks()), 1024
+    memory = DeviceMemory()
+    job = program.place(memory, {"x": normal(1, 4, 6, 9)})
+    code = memory.allocate(room * len(tasks))
+    base = code.address + above & WORD
+    places = [n * room + r.randrange(0, 256, 4) for n in range(len(tasks))]
+    for task, place, following in zip(tasks, places, [*places[1:], 0], strict=True):
+        task.next_offset = (code.address + following - (base & ~3) & WORD) + r.randrange(4)
+        raw = np.frombuffer(descriptor.encode(task), np.uint8)
+        code.data[place : place + len(raw)] = raw
+    job = dataclasses.replace(
+        job, first_address=code.address + places[0], bars=(base, *job.bars[1:])
+    )
+    assert assert_same(drivers("small"), CONFIGS["small"], memory, job).counters["tasks"] == 4
+
+
+def test_a_bar_of_bytes_may_be_any_number(drivers):
+    shape, builder = (1, 2, 1, 5), Builder()
+    sources = [builder.input(name, shape, Format.INT8) for name in "xz"]
+    task = builder.add(Elementwise(PeOp.ADD), sources, builder.output("y", shape, Format.INT8))
+    inputs = {"x": np.full(shape, 3, np.int8), "z": np.full(shape, -9, np.int8)}
+    for below in (LINE - 1, 1, 0):
+        task.update(src1_dram_base=below, src2_dram_base=below, result_dram_base=below)
+        job = (program := builder.finish()).place(memory := DeviceMemory(), inputs)
+        bars = (*job.bars[:2], *(max(bar - below, 0) for bar in job.bars[2:]))
+        moved = dataclasses.replace(job, bars=bars)
+        assert_same(drivers("small"), CONFIGS["small"], memory, moved)
+        assert (program.collect(memory, job)["y"] == -6).all()
+
+
+def test_a_program_in_the_last_pages(drivers):
+    for start in (WORD + 1 - 32 * PAGE, PAGE):
+        memory = DeviceMemory([Buffer(start, DeviceMemory().allocate(1).data, False)])
+        job = convolutions().finish().place(memory, {"x": normal(1, 4, 6, 9)})
+        assert job.bars[KERNEL_BAR] > start
+        assert assert_same(drivers("small"), CONFIGS["small"], memory, job).fault is None
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -122,6 +178,40 @@ def test_a_subnormal_that_rounds_up_to_the_least_normal(drivers, layer):
     job = (program := builder.finish()).place(memory, {"x": x})
     assert_same(drivers("small"), CONFIGS["small"], memory, job)
     assert program.collect(memory, job)["y"].view(np.uint16).ravel().tolist() == [0x0400, 0x03FF]
+
+
+def test_the_lowest_sum_that_does_not_overflow(drivers):
+    x, builder = np.float16([-16384, -16384]).reshape(1, 2, 1, 1), Builder()
+    layer = Convolution(np.float16([[1, 1], [-1, -1], [0, 1]]).reshape(3, 2, 1, 1))
+    builder.add(layer, [builder.input("x", x.shape)], builder.output("y", (1, 3, 1, 1)))
+    job = (program := builder.finish()).place(memory := DeviceMemory(), {"x": x})
+    assert_same(drivers("small"), CONFIGS["small"], memory, job)
+    assert program.collect(memory, job)["y"].ravel().tolist() == [-32768, np.inf, -16384]
+
+
+@pytest.mark.parametrize("bits", [0x00000000, 0x00800000, 0x7F7FFFFF, 0x7F800000])
+def test_the_least_and_the_largest_factor_on_a_total(drivers, bits):
+    x, builder = np.float16([0, 6e-8, 1, -65504]).reshape(1, 4, 1, 1), Builder()
+    layer = Elementwise(reduction=Reduction.SUM)
+    task = builder.add(layer, [builder.input("x", x.shape)], builder.output("y", x.shape))
+    task.final_scale = bits
+    assert run(drivers, builder, x).fault is None
+
+
+@pytest.mark.parametrize("mode", TableMode)
+def test_a_table_of_any_resolution_on_products_far_beyond_fp16(drivers, mode):
+    """Each result is the product of five channels."""
+    x, builder = np.ones((1, 5, 1, 8), np.float16), Builder()
+    x[0, 0, 0] = [-0.3, -2.7, 0.6, -5.25, 1, -1, 1, 1]
+    x[0, :3, 0, 4:6] *= 60000
+    x[0, :, 0, 6:] = [60000, 6e-5]
+    source = builder.input("x", x.shape)
+    for resolution in range(6):
+        table = Table.build(normal(33), mode=mode, resolution=resolution)
+        result = builder.output("y" * (resolution + 1), x.shape)
+        task = builder.add(Pointwise(table), [source], result)
+        task.update(ne_op=NeOp.PRODUCT, unit_kernel=1, unicast=0, out_channels=1)
+    assert run(drivers, builder, x).fault is None
 
 
 def test_the_largest_window_padding_and_shift(drivers):

@@ -173,6 +173,14 @@ def test_a_bad_descriptor_word(drivers, offset, word, code, task):
     assert fault_of(drivers, "small", memory, job) == Fault(FaultCode[code], task)
 
 
+def test_no_register_has_a_second_address(drivers):
+    """The packet opens the second descriptor's `common` block, which is at 0."""
+    for bit in range(7, descriptor.Packet.word_address.high + 1):
+        memory, job = placed(three_tasks({}))
+        struct.pack_into("<I", memory.mapped_from(job.bars[0]), 0x300 + 0x124, 15 << 26 | 1 << bit)
+        assert fault_of(drivers, "small", memory, job) == Fault(FaultCode.UNKNOWN_REGISTER, 1)
+
+
 def test_a_pooling_window_is_not_padded_to_its_stride(drivers):
     narrow = {**POOL, "stride_x": 2, "src1_l2_channel": 6, "pre_scale": ONE, "pe_scale": ONE}
     program = three_tasks({1: {**narrow, "final_scale": 0x3F800000}})

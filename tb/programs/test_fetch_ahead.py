@@ -67,6 +67,16 @@ def test_weights_come_while_the_tasks_before_run(drivers):
     assert behind["stall_weights"] < 5 < 200 < alone["stall_weights"]
 
 
+def test_every_waiting_task_has_a_kernel(drivers):
+    builder = Builder()
+    source = builder.input("x", (1, 8, 1, 1))
+    wait(builder, LONG)
+    for n in range(QUEUED_PLANS + 2):
+        result = builder.output(f"y{n}", (1, 2, 1, 1))
+        builder.add(Convolution(normal(2, 8, 1, 1, seed=n)), [source], result)
+    assert run(drivers, builder, x=X[:, :8]).fault is None
+
+
 @pytest.mark.parametrize("between", [(), (SHORT,), (LONG,)])
 def test_a_kernel_is_written_after_it_was_fetched_and_no_header_says_so(drivers, between):
     builder = Builder()
@@ -97,6 +107,25 @@ def test_a_kernel_goes_stale_while_its_bursts_are_open(drivers):
     finally:
         bus.set_timing(CONFIG.dram_latency, CONFIG.dram_bytes_per_cycle)
     assert outcome.fault is None and outcome.counters["kernel_bytes"] > W.nbytes
+
+
+def test_a_task_ends_while_bursts_of_a_stale_stream_that_it_never_reads_are_open(drivers):
+    builder, bus = Builder(), drivers("small").bus
+    resident = Tensor(Shape(*SHORT), Layout(1 << 19, 0, 0, 0), None)
+    builder.add(Pointwise(), [builder.input("z", SHORT)], resident)
+    wait(builder, LONG)
+    builder.add(Pointwise(), [resident], builder.scratch(SHORT))
+    builder.reserve_scratch(PAGE)
+    unused = builder.add(Convolution(W[:1, :1]), [resident], resident)
+    unused.update(kernel_bar=SCRATCH_BAR, kernel0_offset=0, cores_log2=0)
+    unused.update(kernel1_enable=1, kernel1_offset=0, kernel1_length=PAGE)
+    project(builder)
+    bus.set_timing(1, 1, 1)  # With stalls, core 0's read can overtake.
+    try:
+        outcome = run(drivers, builder, x=X, z=normal(*SHORT))
+    finally:
+        bus.set_timing(CONFIG.dram_latency, CONFIG.dram_bytes_per_cycle)
+    assert outcome.fault is None and outcome.counters["kernel_bytes"] > W.nbytes + 4 * LINE
 
 
 @pytest.mark.parametrize(

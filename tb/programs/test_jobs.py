@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from ane_arch import descriptor
 from ane_arch.config import NAMED
 from ane_arch.errors import BusError
 from ane_arch.faults import Fault, FaultCode
-from ane_arch.host import EVENTS, QUEUES, Debug, Manager, Queue, queue_address
+from ane_arch.host import ADDRESS_BITS, EVENTS, LINES, QUEUES, Debug, Manager, Queue, queue_address
 from ane_arch.memory import DeviceMemory
 from ane_arch.task import BLOCKS
 from ane_golden.machine import Machine
@@ -122,7 +123,22 @@ def test_a_host_that_ignores_events_loses_the_newest_and_no_job(engine):
         engine.wait(5000)
     assert not engine.irq and driver.counters()["tasks"] == len(jobs)
     assert take_flags(driver) == ["event_lost"]
-    assert [careless.pop(0) >> 16 & 0xFF for _ in range(EVENTS)] == list(range(EVENTS))
+    for line in range(LINES):
+        assert [careless.pop(line) >> 16 & 0xFF for _ in range(EVENTS)] == list(range(EVENTS))
+
+
+def test_queues_of_one_priority_take_turns(engine):
+    memory, driver = DeviceMemory(), Driver(engine)
+    places = [(queue, slot) for slot in (1, 2) for queue in range(QUEUES)]
+    jobs = [place(memory, number) for number in range(len(places))]
+    engine.attach(memory)
+    engine.write(Manager.enable.address, 0)
+    for job, (queue, slot) in zip(jobs, places, strict=True):
+        engine.write(queue_address(queue, Queue.priority), 9)
+        submit(driver, job, queue, slot)
+    engine.write(Manager.enable.address, Manager.enable.place(1))
+    assert driver.wait(50_000)
+    assert [(event.queue, event.slot) for event in driver.collect()] == places
 
 
 @pytest.mark.parametrize("linux", [Original, Maintained])
@@ -151,6 +167,14 @@ def test_the_hosts_registers_keep_any_bits(engine):
             engine.write(address, word)
             assert field.extract(engine.read(address)) == field.extract(word), field.name
     assert driver.field(Manager.idle) and take_flags(driver) == []
+
+
+def test_no_bit_of_a_registers_address_is_ignored(engine):
+    engine.write(Manager.address.address, 0x1234)
+    for bit in reversed(range(2, ADDRESS_BITS)):
+        with suppress(BusError):
+            engine.write(Manager.address.address ^ 1 << bit, 0)
+        assert engine.read(Manager.address.address) == 0x1234, bit
 
 
 def test_a_job_is_stopped_in_each_cycle_around_its_first_tasks_start(engine):
