@@ -6,43 +6,72 @@ import itertools
 import shutil
 import sys
 import uuid
-from collections import Counter
+from collections import ChainMap, Counter
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from ane_sim import native
+from tb import one_engine
 from tb.coverage import instrument
 from tb.coverage.counts import WAIVERS, read_counts, waiver_of
-from tb.one_engine import SUITE, OneEngine
+from tb.sim.platform import jobs
 
 FOLDER = Path("build/coverage")
-SELECTION = "not corrupted and not any_moment and not (size_of_kmem and not 700)"
-"""Without two tests that would take longer than all the others together, and with one case of a
-third."""
+DESIGNS = {
+    "engine": (
+        *(one_engine.CONFIG, one_engine.SUITE),
+        # These would take longer than all the others together.
+        "not corrupted and not any_moment and not (size_of_kmem and not 700)",
+    ),
+    "platform": (
+        *(jobs.CONFIG, ["tb/sim/platform"]),
+        # These need the probe, whose noise after a loss of power would count as toggles.
+        "not scrambled and not energy and not governor and not nanoseconds and not its_tasks",
+    ),
+}
+"""Each with its configuration, its tests, and which of those are run."""
 KINDS = ("functional", "line", "toggle")
 
 
-def run_tests(library, tests):
-    """On the counting engine, in place of `small`. Each engine saves its counts as it closes."""
+def run_tests(library, config, folder, arguments):
+    """On the counting design. Each engine saves its counts as it closes."""
     save, close = ctypes.CDLL(str(library)).ane_save_coverage, native.NativeEngine.close
 
     def save_and_close(engine):
         if engine.chip.handle:
-            save(ctypes.c_void_p(engine.chip.handle), bytes(FOLDER / f"{uuid.uuid4()}.dat"))
+            save(ctypes.c_void_p(engine.chip.handle), bytes(folder / f"{uuid.uuid4()}.dat"))
         close(engine)
 
-    with mock.patch.object(native.NativeEngine, "close", save_and_close):
-        return pytest.main(
-            ["--quiet", "-k", SELECTION, *tests],
-            plugins=[OneEngine(lambda *_, **__: library)],
-        )
+    plugins = [] if config.platform else [one_engine.OneEngine(lambda *_, **__: library)]
+    with (
+        mock.patch.object(native.NativeEngine, "close", save_and_close),
+        mock.patch.object(native, "build_engine", return_value=library),
+    ):
+        return pytest.main(["--quiet", *arguments], plugins=plugins)
+
+
+def count(name, added):
+    """Gives whether a test failed, and the counts. With `added` tests, the last counts stay."""
+    config, tests, selection = DESIGNS[name]
+    library, folder = instrument.library(config), FOLDER / name
+    source, copy = library.with_name(instrument.SOURCE).read_text(), folder / instrument.SOURCE
+    if added is None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        copy.write_text(source)
+    elif not copy.exists() or copy.read_text() != source:
+        sys.exit("there are no counts of this design to add to")
+    else:
+        tests = [test for test in added if ("sim/platform" in test) == config.platform]
+    failed = tests and run_tests(library, config, folder, ["-k", selection, *tests])
+    return failed, read_counts(folder.glob("*.dat"), source)
 
 
 def report(counts):
     """Prints the figures, and gives how many holes are unexplained."""
-    holes = {item: waiver_of(item) for item, count in sorted(counts.items()) if not count}
+    holes = {item: waiver_of(item) for item, hits in sorted(counts.items()) if not hits}
     unexplained = [item for item, waiver in holes.items() if not waiver]
     for (kind, block, name), items in itertools.groupby(unexplained, lambda item: item[:3]):
         places = (item.detail or str(item.number) for item in items if kind != "functional")
@@ -69,17 +98,9 @@ def report(counts):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--add", nargs="*", metavar="TEST", help="add these to the last counts")
-    options, library = parser.parse_args(arguments), instrument.library()
-    source, copy = (library.parent / instrument.SOURCE).read_text(), FOLDER / instrument.SOURCE
-    if options.add is None:
-        shutil.rmtree(FOLDER, ignore_errors=True)
-        FOLDER.mkdir(parents=True)
-        copy.write_text(source)
-    elif not copy.exists() or copy.read_text() != source:
-        sys.exit("there are no counts of this design to add to")
-    tests = SUITE if options.add is None else options.add
-    failed = tests and run_tests(library, tests)
-    return int(bool(report(read_counts(FOLDER.glob("*.dat"), source)) or failed))
+    options = parser.parse_args(arguments)
+    failures, counts = zip(*(count(name, options.add) for name in DESIGNS), strict=True)
+    return int(bool(report(ChainMap(*counts)) or any(failures)))
 
 
 if __name__ == "__main__":

@@ -34,6 +34,8 @@ def read_counts(files, source):
     for key, count in raw.items():
         tags = dict(pair.split("\x02") for pair in key.split("\x01")[1:])
         module, number = places[int(tags["l"]) - 1]
+        if not number:  # A loop's shell, whose ports come before coverage is turned off.
+            continue
         text = module.lines[number].strip()
         if tags["t"] == "user":
             counts[Item("functional", module.block, text.partition("// ")[2])] += count

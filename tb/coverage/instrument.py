@@ -1,19 +1,23 @@
-"""The engine, built with a Verilator counter for each functional bin, branch and register bit."""
+"""Designs built with a Verilator counter for each functional bin, branch and register bit."""
 
 import dataclasses
 import re
 from pathlib import Path
 
-from ane_rtl.engine import Engine
 from ane_rtl.verilog import rams
 from ane_rtl.verilog.export import WAKE, Exporter
-from ane_sim import native
+from ane_sim import design, native
+from ane_sim.fast.lane_loops import LoopExporter
 from ane_sim.tools.build import TOP, cached_build
 from tb.coverage.plan import PLAN
 from tb.coverage.verilog import DECLARATION, modules
-from tb.one_engine import CONFIG
 
 SOURCE = "engine.sv"
+
+
+def is_counted(block, config):
+    """Of a design with the platform, only that: the engine in it is counted without."""
+    return block.startswith("platform") == config.platform
 
 
 def bins(module):
@@ -29,11 +33,13 @@ def bins(module):
             yield label, re.sub(r"(?<![$\w])[a-z][\w.]*", lambda n: module.reference(n[0]), text)
 
 
-def instrumented():
+def instrumented(config):
     """Wires only rename or combine registers, so toggles are counted on those and on the pins."""
+    exporter = LoopExporter() if config.platform else Exporter()
     lines, blocks = [], set()
-    for module in modules(Exporter().convert(Engine(CONFIG, probe=False), TOP)):
-        if module.lines[0].startswith(f"module {rams.MODULE} "):  # It stands for a macro.
+    for module in modules(exporter.convert(design.top(config, probe=False), TOP)):
+        is_macro = module.lines[0].startswith(f"module {rams.MODULE} ")
+        if is_macro or not is_counted(module.block, config):
             lines += [module.lines[0], "/*verilator coverage_off*/", *module.lines[1:-1]]
             lines += ["/*verilator coverage_on*/", "endmodule"]
             continue
@@ -53,15 +59,16 @@ def instrumented():
             for label, condition in bins(module)
         ]
         lines.append("endmodule")
-    if missing := PLAN.keys() - blocks:
-        raise LookupError(f"the engine has no block named {missing}")
-    return "\n".join([*lines, ""])
+    if missing := {block for block in PLAN if is_counted(block, config)} - blocks:
+        raise LookupError(f"the design has no block named {missing}")
+    loops = {"lanes.cpp": exporter.code} if config.platform else {}
+    return {SOURCE: "\n".join([*lines, ""]), **loops}
 
 
-def library() -> Path:
+def library(config) -> Path:
     """For `NativeEngine`, with `SOURCE` beside it."""
     here = Path(__file__).parent
-    plain = native.recipe(CONFIG, probe=False)
+    plain = native.recipe(config, probe=False)
     recipe = dataclasses.replace(
         plain,
         harness=[*plain.harness, here / "save.cpp"],
@@ -74,5 +81,6 @@ def library() -> Path:
         compile_flags=[*plain.compile_flags, "-include", "wide_toggles.h"],
     )
     own = [(here / name).read_text() for name in ("instrument.py", "verilog.py")]
-    sources = native.sources_digest(), CONFIG, own, PLAN
-    return cached_build(recipe, lambda: {SOURCE: instrumented()}, sources, "the counting engine")
+    plan = {block: points for block, points in PLAN.items() if is_counted(block, config)}
+    sources = native.sources_digest(), config, own, plan
+    return cached_build(recipe, lambda: instrumented(config), sources, "the counting engine")

@@ -7,7 +7,9 @@ signal's name there stands for the numbers of its bits.
 
 from ane_arch.faults import FaultCode
 from ane_arch.host import COUNTERS, EVENTS, FAILURES, QUEUES
+from ane_arch.iommu import Cause, Traffic
 from ane_arch.modes import PALETTE_BITS, Finish, Format, NeOp, PeOp, Reduction, TaskType
+from ane_arch.power import STEPS_MHZ, State
 from ane_arch.table import TableMode
 from ane_arch.timing import TURN_CYCLES
 from ane_rtl.ne.steps import Kind, Seek
@@ -280,4 +282,37 @@ PLAN = {
         "most_open": "&unanswered",
     },
     "debug": {"peek": ("{}_asked", ("l2", "kmem"))},
+    "platform.router": {
+        "write": ("chosen[{}] && writing", "chosen"),
+        "read": ("chosen[{}] && !writing", "chosen"),
+        "refusal": ("host__{}valid && chosen == 0", ("b", "r")),
+    },
+    "platform.power": {
+        "rise": ("rising[{}]", "rising"),
+        "target": ("ane_sys_wanted == {0} && ane_sys_actual == {0}", State),
+        "fall_waits": "ane_set5_goal < ane_set5_actual && !quiet",
+        "parent_off": "ane_base_wanted > ane_sys_cpu_actual",
+        "step": ("step == {}", range(len(STEPS_MHZ) + 1)),
+        "step_waits_for_a_task": "step != requested && !between_tasks",
+    },
+    "platform.iommu": {
+        "dart": ("inner__arvalid && inner__arready && route == {}", Traffic),
+        "write_passes_a_read": "inner__awvalid && inner__arvalid && route == 2",
+        "refused_read": "is_refusing",
+        "refused_write": "inner__bvalid && inner__bresp != 0",
+        "walk_among_reads": "is_walk && outer__rvalid && open_reads > 1",
+        "drains_while_shut": "!open && busy",
+        "request_while_shut": "!open && inner__arvalid",
+    },
+    "platform.iommu.dart": {
+        "miss": ("walks__valid && table.valid == {}", EITHER),
+        "bypass": "o__valid && settings.bypasses",
+        "refusal": ("o__valid && o__payload.refused && o__payload.write == {}", EITHER),
+        "verdict_waits": "o__valid && !o__ready",
+    },
+    "platform.iommu.dart.registers": {
+        "cause": ("irq && held.cause == {}", Cause),
+        "second_fault": "faults__valid && irq",
+        "flush_tries_again": "flush && irq",
+    },
 }  # fmt: skip

@@ -14,10 +14,10 @@ HIT = {Item(kind, "engine", "irq"): 1 for kind in coverage.KINDS}
 
 
 def test_the_plan_names_signals_that_exist():
-    """In `small` as it is traced, which is built anyway, and has all but the kernel router."""
+    """In `small` as it is traced, which is built anyway. It lacks two parts."""
     source = build_engine(CONFIGS["small"], traced=True).with_name("engine.sv").read_text()
     planned = {module.block for module in modules(source) if list(bins(module))}
-    assert planned == PLAN.keys() - {"kernel_router"}
+    assert planned == {b for b in PLAN if not b.startswith(("kernel_router", "platform"))}
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def plain(name):
 @dataclass
 class Module:
     block: str
-    """Its path in the Amaranth hierarchy. All cores are one `core`, as all lanes are one module."""
+    """Its path in the Amaranth hierarchy. All cores are one `core`, and all DARTs one `dart`."""
     lines: list[str]
     widths: dict[str, int] = field(default_factory=dict)
     ports: set[str] = field(default_factory=set)
@@ -82,4 +82,4 @@ class Module:
 def modules(text):
     for found in re.finditer(r"^module (\w+).*?^endmodule$", text, re.MULTILINE | re.DOTALL):
         path = found[1].removeprefix(TOP).lstrip("_").replace("__", ".") or "engine"
-        yield Module(re.sub(r"core\d+", "core", path), found[0].splitlines())
+        yield Module(re.sub(r"(core|dart)\d+", r"\1", path), found[0].splitlines())

@@ -16,20 +16,10 @@ from ane_sim.native import NativeEngine
 from ane_sim.platform.dart_driver import DartDriver
 from ane_sim.platform.power_driver import PowerDriver
 from tb.programs.examples import normal
-from tb.sim.platform.jobs import CONFIG, Placed, finish
+from tb.sim.platform.jobs import CONFIG, Placed, answers, finish
 
 ENABLE = ENGINE_BASE + Manager.enable.address
 SECOND = 10**12
-
-
-def answers(engine, address):
-    try:
-        engine.chip.write(address, engine.chip.read(address))
-    except BusError:
-        with pytest.raises(BusError):
-            engine.chip.write(address, 0)
-        return False
-    return True
 
 
 def memories(engine):
@@ -51,6 +41,8 @@ def test_a_blocks_registers_answer_only_while_all_its_domains_are_on(engine):
 def test_a_domain_does_not_come_up_before_its_parent(engine):
     with pytest.raises(BusError, match="ane_base cannot come up: its parent ane_sys_cpu"):
         engine.platform.power.set_state("ane_base", State.ON)
+    engine.platform.power.up()
+    assert answers(engine, ENABLE)
 
 
 def test_a_job_goes_on_after_its_clocks_were_gated(engine):
