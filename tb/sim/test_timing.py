@@ -3,9 +3,12 @@
 import pytest
 
 from ane_arch.config import NAMED
+from ane_arch.memory import DeviceMemory
+from ane_sim.driver import Driver
 from ane_sim.native import NativeEngine
 from bench import bench_dma
 from bench.bench_dma import MIB, kernel_bound, slope, tile_bound
+from tb.programs.examples import convolutions, normal
 
 M1, SIZES = NAMED["m1"], (1, 2)
 
@@ -23,6 +26,15 @@ def test_a_bandwidth_is_the_articles_and_follows_from_the_latency(workload, meas
     assert gb_per_s(M1, workload) == pytest.approx(measured, rel=0.05)
     slower = M1.updated({"dram_latency_ns": 2 * M1.dram_latency_ns})
     assert 0.45 < gb_per_s(slower, workload) / measured < 0.6
+
+
+def test_what_registers_hold_at_power_up_costs_no_cycle():
+    program, counted = convolutions((1, 16, 16, 16), (32,)).finish(), []
+    for seed in range(8):
+        with NativeEngine(M1, seed=seed) as engine:
+            job = program.place(memory := DeviceMemory(), {"x": normal(1, 16, 16, 16)})
+            counted.append(Driver(engine).run(memory, job).counters)
+    assert all(counters == counted[0] for counters in counted)
 
 
 @pytest.mark.regress

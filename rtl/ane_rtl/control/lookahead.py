@@ -69,7 +69,7 @@ class Lookahead(wiring.Component):
         takes_turns = plan.weights.cores_log2 > exact_log2(self._config.cores)
         is_in_use = self.working & plan.flow.uses_lanes & takes_turns
         # With `l2_to_kmem`, all lanes read from the memory that the running plan names.
-        from_dram = ~kernel.in_l2 & ~plan.kernel.in_l2
+        from_dram = ~kernel.in_l2 & ~plan.kernel.in_l2 if self._config.l2_to_kmem else 1
         fetch = wire(m, "fetch", coming.valid & from_dram & ~stale & ~self.staging & ~is_in_use)
         tiling, geometry = plan.tiling, plan.geometry
         rereads = wire(

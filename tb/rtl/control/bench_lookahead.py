@@ -14,7 +14,7 @@ from ane_rtl.memory.kernel_dma import Upcoming
 from ane_rtl.plan import Flow, Geometry, KernelLanePlan, KernelPlan, PostPlan, Tiling, WeightPlan
 from tb.rtl.harness import bench_test, pack, start, unpack
 
-CONFIG = NAMED["small"]
+CONFIG = NAMED["small"].updated({"l2_to_kmem": True})
 WAVES = {
     "queue": ["clk", "push", "has_room", "waiting", "may_start", "start"],
     "lookahead": ["lookahead.fetch", "lookahead.stale", "lookahead.lowest[19:0]"],
