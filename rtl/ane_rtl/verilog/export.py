@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from amaranth import Assert, ClockSignal, Const, Fragment, Instance, Module, ResetSignal, Value
+from amaranth import (
+    Assert,
+    ClockSignal,
+    Const,
+    Fragment,
+    Instance,
+    Module,
+    ResetSignal,
+    Shape,
+    Value,
+)
 from amaranth.back import verilog
 from amaranth.hdl import UnusedElaboratable
 from amaranth.hdl._ir import PortDirection
@@ -113,7 +123,9 @@ class Placed(wiring.Component):
 
     def __init__(self, module: str, signature: wiring.Signature) -> None:
         self._module = module
-        super().__init__(signature)
+        # As plain bits, or each field of each of 2,048 lanes would get a wire of its own.
+        members = signature.members.items()
+        super().__init__({name: port.flow(Shape.cast(port.shape)) for name, port in members})
 
     def elaborate(self, platform: object) -> Instance:
         pins = [
