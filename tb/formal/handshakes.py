@@ -14,6 +14,7 @@ from ane_arch.config import BURST_BYTES, NAMED
 from ane_rtl.datapath.pooler import Pooler
 from ane_rtl.datapath.tiler import Tiler
 from ane_rtl.datapath.walker import Walker
+from ane_rtl.layouts import Tile
 from ane_rtl.memory.fetcher import Fetcher
 from ane_rtl.memory.scatter import Scatter
 from ane_rtl.memory.skewed import turns
@@ -23,12 +24,16 @@ from ane_rtl.ne.drain import Drain
 from ane_rtl.ne.post import PostProcessor
 from ane_rtl.ne.window import Window
 from ane_rtl.pe.planar import PlanarEngine
+from ane_rtl.plan import Geometry
 from ane_rtl.streams import Fifo
 from ane_rtl.vector_unit import VectorUnit
 from tb.formal.contracts import fifo_level, stream_holds
 from tb.formal.proof import Proof
 
 PROOFS = {}
+_NARROW = {"cores": 1, "lanes": 4, "vector_width": 2, "kmem_bytes": 1024, "palettes": False}
+CONFIGS = NAMED | {"narrow": NAMED["small"].updated(_NARROW)}
+"""Z3 is too slow on the rotations of wider windows, and of the fetcher of `m1`."""
 
 
 class Handshakes(Proof):
@@ -90,14 +95,16 @@ def handshakes(reach, induction=1, cases=("ulx3s", "small", "m1")):
 
     def add(function):
         PROOFS[f"{function.__name__}_streams"] = SimpleNamespace(
-            proof=lambda name: function(NAMED[name]), CASES=cases, INDUCTION=induction, REACH=reach
+            proof=lambda name: function(CONFIGS[name]),
+            CASES=cases,
+            INDUCTION=induction,
+            REACH=reach,
         )
 
     return add
 
 
-# Z3 is slow on the halo buffer's rotation, and on the fetcher's at the widths of `m1`.
-@handshakes(reach=8, cases=("ulx3s",))
+@handshakes(reach=8, cases=("ulx3s", "narrow"))
 def window(config):
     return Handshakes(Window(config), ["geometry", "format"])
 
@@ -108,10 +115,19 @@ def drain(config):
     return Handshakes(Drain(config), ["geometry", "run_limit"])
 
 
-@handshakes(reach=28, cases=("ulx3s",))
+@handshakes(reach=32, cases=("narrow", "ulx3s"))
 def convolver(config):
     plan = ["geometry", "weights", "format", "run_limit"]
-    return Handshakes(Convolver(config), plan, assumed=["a_full_bank_has_its_unit"])
+    p = Handshakes(Convolver(config), plan, assumed=["a_full_bank_has_its_unit"])
+    block = p.block
+    unused = [block.peek.enable, block.stop, block.o.ready, block.fetched.payload.data]
+    unused += [dram.beats.valid for dram in block.dram]
+    p.steer("no_data", ~Cat(*unused, block.weights, *block.upcoming).any())
+    one = {"size": 1, "padded": 1}
+    sizes = dict.fromkeys(("groups", "channels", "height", "width", "fan_in"), 1)
+    p.steer("one_pixel", block.geometry == Geometry.const({**sizes, "x": one, "y": one}))
+    p.steer("one_tile", block.tiles.payload == Tile.const({"height": 1, "width": 1}))
+    return p
 
 
 @handshakes(reach=40)
@@ -130,7 +146,7 @@ def post(config):
 @handshakes(reach=26)
 def planar(config):
     p = Handshakes(PlanarEngine(config), ["plan"])
-    finisher, p.needs_arrays = p.inside.finisher, True
+    finisher = p.inside.finisher
     on_their_way = sum(finisher.valids())
     if config.vector_full_rate:
         on_their_way += sum(finisher.normaliser.valids())

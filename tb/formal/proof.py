@@ -65,14 +65,11 @@ class Proof:
     block sets for its surroundings.
     """
 
-    needs_arrays = False
-    """Its cover points depend on a memory that is too deep to become registers."""
-
     def __init__(self, block, assumed=()):
         self.block, self.m, self._assertions = block, Module(), {}
         self.m.submodules.block = fragment = Fragment.get(block, self)
         self.inside = Scope(fragment)
-        self.cells = {}
+        self.cells = set()
         self._inputs = [value for value, is_input in ports(block).values() if is_input]
         # Not Amaranth's Initial, which the induction takes as false: the state that follows the
         # first reset would then be checked neither by the base case nor by the step.
@@ -108,7 +105,8 @@ class Proof:
         self._add("assume", f"steer_{name}", condition, self._started)
 
     def cover(self, name, condition):
-        self._add("cover", name, condition, self._started)
+        """A claim that it never happens, which the proof leaves out and a search must break."""
+        self._add("assert", f"never_{name}", ~Value.cast(condition), self._started)
 
     def any_constant(self, name, shape):
         return wire(self.m, name, AnyConst(Value.cast(Signal(shape)).shape()), shape)
@@ -136,7 +134,7 @@ class Proof:
 
     def _add(self, kind, name, condition, enable):
         assert name not in self.cells and len(Value.cast(condition)) == 1, name
-        self.cells[name] = kind
+        self.cells.add(name)
         # Amaranth's own Assert has no name for a failure to be reported by.
         self.m.submodules[name] = Instance(f"${kind}", i_A=condition, i_EN=Value.cast(enable)[0])
 

@@ -28,7 +28,7 @@ from ane_rtl.platform.power_manager import PowerManager
 from ane_rtl.platform.top import Platform
 from ane_rtl.streams import Fifo
 from ane_rtl.vector_unit import VectorUnit
-from tb.formal import handshakes, sby
+from tb.formal import handshakes, sby, search
 from tb.formal.plant import plant
 from tb.formal.proof import Proof
 
@@ -119,9 +119,8 @@ def test_it_holds_for_all_time(tmp_path, name, case):
 @pytest.mark.parametrize("name", PROOFS)
 def test_every_cover_point_is_reached(tmp_path, name):
     proof = PROOFS[name].proof(PROOFS[name].CASES[0])
-    verdict = sby.cover(proof, PROOFS[name].REACH, tmp_path)
-    assert verdict.reached == {cell for cell, kind in proof.cells.items() if kind == "cover"}
-    assert verdict.status == "PASS", verdict.log
+    points = {cell for cell in proof.cells if cell.startswith("never_")}
+    assert search.broken(proof, points, PROOFS[name].REACH, tmp_path) == points != set()
 
 
 def test_every_proof_has_a_planted_bug():
@@ -134,8 +133,12 @@ def test_a_planted_bug_breaks_its_property(tmp_path, monkeypatch, bug):
     name, broken = bug.split("/")
     plant(monkeypatch, *BUGS[bug])
     proof = PROOFS[name].proof(PROOFS[name].CASES[0])
-    verdict = sby.refute(proof, broken, PROOFS[name].REACH, tmp_path)
-    assert (verdict.status, verdict.broken) == ("FAIL", {broken}), verdict.log
+    assert search.broken(proof, [broken], PROOFS[name].REACH, tmp_path) == {broken}
+
+
+def test_without_its_bug_a_property_is_not_broken(tmp_path):
+    proof = PROOFS["fifo"].proof(2)
+    assert not search.broken(proof, ["words_leave_in_order"], PROOFS["fifo"].REACH, tmp_path)
 
 
 def test_a_planted_bug_fails_the_induction(tmp_path, monkeypatch):
