@@ -138,7 +138,7 @@ def test_anez(count):
             opened += 1
             read_anez(write_anez(model))
             use(program := openane.Program(model))
-            small = (w for w in program.weights.values() if 0 < min(w.shape) <= max(w.shape) < 99)
+            small = (w for w in program.weights.values() if all(0 < n < 99 for n in w.shape))
             use(program.with_weights({w.name: np.ones(w.shape[:9]) for w in small}))
     assert count // 10 < opened < count * 9 // 10
 

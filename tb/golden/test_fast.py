@@ -10,7 +10,7 @@ from ane_arch.arithmetic import M1, Arithmetic
 from ane_arch.modes import ONE, Activation, Format, NeOp, PeOp, SecondSource, TaskType
 from ane_arch.task import Task
 from ane_compiler import tables
-from ane_golden import neural, planar, wide
+from ane_golden import neural, patience, planar, streams, wide
 from ane_golden.fast import engines, sums
 from ane_golden.streams import Streams
 
@@ -151,3 +151,12 @@ def test_every_input_through_the_planar_engine(op, seed, pre_scale, scale, bias)
     engines.run_planar(task, [a, b], got := np.empty(tensors.in_shape(task), "f2"))
     wanted = wide.store(planar.compute(task, wide.load(a), wide.load(b)))
     np.testing.assert_array_equal(got.view("u2"), wanted.view("u2"))
+
+
+@pytest.mark.parametrize("limit", [0, float("inf")])
+def test_a_sparse_stream_may_end_with_its_last_mask(monkeypatch, limit):
+    """A mask of one bit is followed by one value, and the last mask has none."""
+    monkeypatch.setattr(patience, "LIMIT", limit)
+    stream, steps = np.uint8([0b100, 7, 7, 0]), streams._steps(16)
+    assert streams._places(stream, steps, 2).tolist() == [0, 3]
+    assert streams._places(stream[:3], steps, 2) is None
