@@ -140,7 +140,8 @@ def test_the_driver_flushes_what_it_unmaps(engine):
     placed.memory.buffers.remove(placed.y)
     engine.attach(placed.memory)
     placed.y.data[:] = GUARD
-    assert finish(placed.start(engine)).strays[0].cause == Cause.NO_PAGE
+    fault = finish(placed.start(engine))
+    assert fault and fault.strays[0].cause == Cause.NO_PAGE
     assert (placed.y.data == GUARD).all()
 
 
