@@ -16,6 +16,7 @@ from ane_rtl.datapath.tiler import Tiler
 from ane_rtl.datapath.walker import Walker
 from ane_rtl.layouts import Tile
 from ane_rtl.memory.fetcher import Fetcher
+from ane_rtl.memory.kernel_router import KernelRouter
 from ane_rtl.memory.scatter import Scatter
 from ane_rtl.memory.skewed import turns
 from ane_rtl.memory.source_dma import SourceDma
@@ -38,9 +39,10 @@ CONFIGS = NAMED | {"narrow": NAMED["small"].updated(_NARROW)}
 
 class Handshakes(Proof):
     """The block's sinks are assumed to hold, and so are the ports of its `plan`. Of its own
-    assertions, only those in `assumed` count: the benches check them."""
+    assertions, only those in `assumed` count: the benches check them. An inner stream that is
+    `free` may change its offer."""
 
-    def __init__(self, block, plan, assumed=()):
+    def __init__(self, block, plan, assumed=(), free=()):
         self._wanted = assumed
         super().__init__(block, assumed)
         held = Cat(getattr(block, name) for name in plan)
@@ -50,7 +52,8 @@ class Handshakes(Proof):
         for path, inner in self.inside.below():
             for name, port, _ in _streams(inner.block):
                 # A lemma has no cover point: a stream into a FIFO may be one that never stalls.
-                stream_holds(self, self.lemma, f"{path}_{name}", port)
+                if f"{path}_{name}" not in free:
+                    stream_holds(self, self.lemma, f"{path}_{name}", port)
         self.levels = {
             path: fifo_level(self, path, inner)
             for path, inner in self.inside.below()
@@ -185,6 +188,12 @@ def fetcher(config):
     p.assume("only_a_request_is_granted", port.request, when=port.grant)
     p.lemma("each_row_has_its_read", p.levels["reads"] == p.levels["rows"] + rows.i.valid)
     return p
+
+
+@handshakes(reach=6, cases=("small",))
+def kernel_router(config):
+    """While its FIFO is full, an arbiter may choose anew."""
+    return Handshakes(KernelRouter(config), ["from_l2"], free=["arbiter_requests_i"])
 
 
 @handshakes(reach=10)

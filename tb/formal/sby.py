@@ -17,6 +17,7 @@ proc -norom
 flatten
 setattr -unset init w:* w:started %d
 delete t:$meminit_v2 {dropped}
+setattr -set keep 1 t:$assert
 prep -top top
 """
 # Z3 simplifies a problem only when it need not keep it for further questions.

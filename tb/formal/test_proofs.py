@@ -7,6 +7,8 @@ import pytest
 from amaranth import ResetSignal
 
 from ane_rtl.control.control_dma import ControlDma
+from ane_rtl.control.lookahead import Lookahead
+from ane_rtl.control.plan_queue import PlanQueue
 from ane_rtl.control.queues import Queues
 from ane_rtl.control.register_bus import RegisterBridge
 from ane_rtl.control.task_manager import TaskManager
@@ -15,9 +17,12 @@ from ane_rtl.datapath.tiler import Tiler
 from ane_rtl.datapath.walker import Walker
 from ane_rtl.memory.arbiter import ReadArbiter
 from ane_rtl.memory.fetcher import Fetcher
+from ane_rtl.memory.kept_row import KeptRow
+from ane_rtl.memory.kernel_router import KernelRouter
 from ane_rtl.memory.result_dma import ResultDma
 from ane_rtl.memory.scatter import Scatter
 from ane_rtl.memory.source_dma import SourceDma
+from ane_rtl.memory.turns import DmaTurns
 from ane_rtl.ne.accumulator import Accumulator
 from ane_rtl.ne.drain import Drain
 from ane_rtl.ne.window import Window
@@ -38,7 +43,7 @@ PROOFS = {
 } | handshakes.PROOFS
 """Each has `proof(case)`, its `CASES`, the k of its `INDUCTION`, and the cycles that it takes to
 `REACH` every cover point."""
-SLOW = {"jobs", *handshakes.PROOFS}
+SLOW = {"jobs", "plan_queue", *handshakes.PROOFS}
 
 BUGS = {
     "accumulator/drains_the_total": (Accumulator, "self.term + self.carry", "self.term"),
@@ -64,6 +69,9 @@ BUGS = {
     "jobs/a_job_is_kept_until_it_ends": (
         *(TaskManager, "release.eq(job.ending.valid)", "release.eq(job.launch.valid)"),
     ),
+    "kept_row/a_hit_is_fresh": (KeptRow, "config.l2_width + spill)", "config.l2_width)"),
+    "lookahead/a_written_stream_is_stale": (Lookahead, "(overlaps | last[32])", "overlaps"),
+    "plan_queue/it_has_that_kernel": (PlanQueue, "when=takes_streams", "when=self.opens_streams"),
     "power/no_domain_is_above_its_parent": (PowerManager, "maximum(goal, actual[child])", "goal"),
     "power/a_clock_stops_only_when_quiet": (PowerManager, "self.quiet & (goals", "(goals"),
     "read_arbiter/nobody_overtakes_twice": (ReadArbiter, "-chosen.shift_left(1)", "-chosen"),
@@ -73,11 +81,15 @@ BUGS = {
     ),
     "result_dma/no_burst_crosses_4_kib": (ResultDma, " & line[: len(earlier)].any()", ""),
     "result_dma/awlen_is_the_length": (ResultDma, "beats_minus_1=earlier", "beats_minus_1=0"),
+    "turns/open_bursts_are_of_one_dma": (DmaTurns, " & (open_bursts == 0)", ""),
     "convolver_streams/lemma_window_o_holds_until_taken": (
         *(Window, "cells.capture | (self.o.valid & ~self.o.ready)", "cells.capture"),
     ),
     "drain_streams/o_holds_until_taken": (Drain, "| self.o.ready", "| self.units.valid"),
     "fetcher_streams/o_holds_until_taken": (Fetcher, "(answers.valid & ~answers.ready)", "0"),
+    "kernel_router_streams/dram_0_request_holds_until_taken": (
+        *(KernelRouter, "m.Else()", "m.Elif(~self.halt)"),
+    ),
     "planar_streams/fetches_holds_until_taken": (
         *(PlanarEngine, "& asks & waiting.ready", "& asks & ~self.fetched.valid"),
     ),
