@@ -31,9 +31,8 @@ def main() -> int:
             began = cpu_seconds()
             step()
             seconds = cpu_seconds() - began
-            print(f"The {name} takes {seconds:.1f} CPU s")
-            targets.append(Target(f"{name}, in yardsticks", seconds / unit, most=most))
-    return report(targets)
+            targets.append(Target(f"The {name}, CPU s", seconds, most=most * unit))
+    return report("bench_build", targets)
 
 
 if __name__ == "__main__":

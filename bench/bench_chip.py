@@ -4,6 +4,7 @@ import lzma
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import onnx
@@ -14,7 +15,8 @@ from ane_arch.config import NAMED
 from ane_arch.formats.anec import read_anec
 from ane_sim.native import NativeEngine
 from bench import bench_dma, models
-from bench.measure import Target, report
+from bench.measure import COUNT, Target, report
+from docs.tables import publish
 
 CONFIG = "m1-measured"
 CHIP_TFLOPS = 9.6
@@ -45,20 +47,23 @@ def main() -> int:
     packed = models.reference("programs/resnet50/resnet50.rand.anec.xz").read_bytes()
     resnet = openane.profile(read_anec(lzma.decompress(packed)), config=CONFIG).total
     assert resnet.apple_us
-    print(f"Apple's ResNet-50 takes {resnet.cycles:,} cycles, {resnet.seconds * 1e3:.3f} ms")
-    over_apple = resnet.seconds * 1e6 / resnet.apple_us
     tflops = openane.profile(sixteen_convolutions(), config=CONFIG).total.ops_per_second / 1e12
-    print(f"Weights stream at {(rate := kernel_gb_per_s()):.1f} GB/s")
-    error = 100 * abs(rate / CHIP_KERNEL_GB_PER_S - 1)
-    missed = report(
-        [
-            Target("Apple's ResNet-50 / its estimate", over_apple, most=MOST_OVER_APPLE),
-            Target("sixteen convolutions, TFLOP/s", tflops, least=CHIP_TFLOPS),
-            Target("weights' rate, error in %", error, most=5),
-        ]
-    )
     judge, command = models.reference("silicon/speed.py"), Path(sys.executable).with_name("openane")
-    return missed | subprocess.run([sys.executable, judge, "--openane", command]).returncode
+    judged = subprocess.run([sys.executable, judge, "--openane", command], stdout=PIPE, text=True)
+    print(judged.stdout)
+    *_, within, errors = judged.stdout.splitlines()
+    publish("bench_chip: calls", ["`estimate --chip` against real Macs"], [[within], [errors]])
+    apple_ms, rates = resnet.apple_us / 1e3, (n * CHIP_KERNEL_GB_PER_S for n in (0.95, 1.05))
+    return judged.returncode | report(
+        "bench_chip",
+        [
+            Target("Apple's own ResNet-50, on zeros, cycles", resnet.cycles, form=COUNT),
+            Target("The same, ms", resnet.seconds * 1e3, most=MOST_OVER_APPLE * apple_ms),
+            Target("Its compiler's estimate, ms", apple_ms),
+            Target("Sixteen 3x3 convolutions of 256 channels, 32x32, TFLOP/s", tflops, CHIP_TFLOPS),
+            Target("Weights of a one-row product, GB/s, fitted", kernel_gb_per_s(), *rates),
+        ],
+    )
 
 
 if __name__ == "__main__":

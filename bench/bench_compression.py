@@ -1,5 +1,6 @@
 """A weight-bound stack on the `m1` RTL, in each form that coremltools can compress it to."""
 
+import math
 import sys
 import tempfile
 
@@ -7,6 +8,7 @@ import numpy as np
 
 import openane
 from bench.measure import Target, report
+from docs.tables import publish
 from tb.compiler import compressed
 
 LAYERS, WIDTH = 4, 1024
@@ -17,7 +19,7 @@ MOST_SHARE = {"4-bit": 0.5, "2-bit": 0.5, "int4": 0.65, "6-bit": 0.6, "int8": 0.
 
 def main() -> int:
     stack, x = compressed.stack(LAYERS, WIDTH), np.random.default_rng(1).normal(size=(1, WIDTH))
-    cycles, errors = {}, []
+    cycles, errors, rows, targets = {}, [], [], []
     for form in compressed.FORMS:
         model = compressed.compressed(stack, form)
         with tempfile.TemporaryDirectory() as folder:
@@ -31,10 +33,18 @@ def main() -> int:
         cycles[form] = counted["cycles"]
         errors.append(np.abs(got - wanted).max() / np.abs(wanted).max())
         bits = 8 * counted["kernel_bytes"] / (LAYERS * WIDTH**2)
-        print(f"{form}: {bits:.2f} bits a weight, {cycles[form]:,} cycles", flush=True)
-    plain = cycles.pop("FP16")
-    shares = (Target(n, x / plain, most=MOST_SHARE[n.split()[0]]) for n, x in cycles.items())
-    return report([*shares, Target("worst error against FP32", max(errors), most=MOST_ERROR)])
+        share = Target(
+            form,
+            cycles[form] / cycles["FP16"],
+            most=MOST_SHARE.get(form.split()[0], math.inf),
+            form=".2f",
+        )
+        rows.append([form, f"{bits:.2f}", f"{cycles[form]:,}", *share.row()[1:]])
+        targets.append(share)
+    headings = ["Weights", "Bits streamed for each", "Cycles", "Share of FP16's", "Target"]
+    publish("bench_compression: forms", headings, rows)
+    error = Target("Worst error against FP32", max(errors), most=MOST_ERROR, form=".2%")
+    return report("bench_compression", [error]) | (not all(x.is_met for x in targets))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from functools import partial
 
 from ane_arch.config import NAMED
 from ane_sim.native import build_engine
-from bench.measure import Target, report, speed, timed
+from bench.measure import COUNT, SHARE, Target, report, speed, timed, yardstick
 from openane.silicon import records
 
 LEAST_SPEEDS, LEAST_BUSY = {"golden": 8, "rtl": 1.0}, 0.9
@@ -25,8 +25,10 @@ def main() -> int:
         targets.append(speed(f"conv-256 on {backend}", result.macs / seconds, least))
     assert result.cycles
     busy = result.macs / (result.cycles * config.cores * config.lanes)
-    print(f"conv-256 takes {result.cycles:,} cycles")
-    return report([Target("conv-256, share of lanes busy", busy, LEAST_BUSY), *targets])
+    cycles = Target("conv-256, cycles", result.cycles, form=COUNT)
+    use = Target("conv-256, lane use", busy, LEAST_BUSY, form=SHARE)
+    measure = Target("The yardstick, M MAC/s", yardstick() / 1e6)
+    return report("bench_conv", [cycles, use, *targets, measure])
 
 
 if __name__ == "__main__":

@@ -68,17 +68,23 @@ def experiments(config: Config, sizes: Sequence[int]) -> Iterator[tuple[str, flo
     with NativeEngine(config) as engine:
         kernel, tile, together = (slope(engine, w, sizes) for w in (kernel_bound, tile_bound, both))
         yield "KernelDMA, GB/s", MIB / kernel / 1e9, KERNEL_GB_PER_S, 0.05
-        yield "source TileDMA, GB/s", MIB / tile / 1e9, TILE_GB_PER_S, 0.05
-        yield "time together / sum of times", together / (tile + kernel / 2), 1, 0.05
+        yield "Source TileDMA, GB/s", MIB / tile / 1e9, TILE_GB_PER_S, 0.05
+        yield (
+            "Time of both together, over the sum of their times",
+            together / (tile + kernel / 2),
+            1,
+            0.05,
+        )
         one, all_lanes = (seconds(engine, on_lanes(count)) for count in (1, LOGICAL_CORES))
-        yield "time on 16 lanes / on 1", all_lanes / one, 1, 0.15
+        yield "Time of 16 lanes with 1 MiB each, over that of one", all_lanes / one, 1, 0.15
 
 
 def main() -> int:
-    return report(
-        Target(name, ours, measured * (1 - margin), measured * (1 + margin))
-        for name, ours, measured, margin in experiments(NAMED["m1"], sizes=(2, 4, 8, 16))
-    )
+    targets = [
+        Target(f"{name}; the article has {theirs}", ours, theirs * (1 - off), theirs * (1 + off))
+        for name, ours, theirs, off in experiments(NAMED["m1"], sizes=(2, 4, 8, 16))
+    ]
+    return report("bench_dma", targets)
 
 
 if __name__ == "__main__":

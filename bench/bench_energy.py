@@ -17,6 +17,7 @@ import numpy as np
 import openane
 from bench import models
 from bench.measure import Target, report
+from docs.tables import publish
 from openane.profiling.chips import CHIPS
 from openane.profiling.energy import Rail
 from openane.profiling.estimating import Estimate
@@ -96,20 +97,22 @@ def main() -> int:
     points = measured_and_estimated()
     fitted: list[float] = []
     judged: list[float] = []
+    rows = []
     for (chip, name), (watts, estimate) in points.items():
         error, is_fitted = 100 * (estimate.engine_watts / watts - 1), name in FITTED[chip]
         (fitted if is_fitted else judged).append(abs(error))
-        figures = f"{estimate.engine_watts:.2f} W for {watts:.2f} W {error:+4.0f}%"
-        print(f"{name:22}{chip:8}{figures}{'  fitted' * is_fitted}")
+        remark = "fitted" if is_fitted else f"{error:+.0f}%"
+        rows.append([name, f"`{chip}`", f"{watts:.2f}", f"{estimate.engine_watts:.2f}", remark])
     print("A fit today gives {}, and for the M1 on_watts={}, activity={}".format(*fit(points)))
-    within = sum(error <= POINT_LIMIT for error in judged)
-    print(f"{within} of {len(judged)} are within {POINT_LIMIT}%", end="; ")
-    print(f"the median error is {statistics.median(judged):.0f}%")
+    publish("bench_energy: points", ["Workload", "Chip", "Measured, W", "Ours, W", "Error"], rows)
+    within = 100 * sum(error <= POINT_LIMIT for error in judged) / len(judged)
     return report(
+        "bench_energy",
         [
-            Target("fitted watts, worst error in %", max(fitted), most=FIT_LIMIT),
-            Target("other watts within 30%, in %", 100 * within / len(judged), least=SHARE_WITHIN),
-        ]
+            Target("Fitted points: worst error, %", max(fitted), most=FIT_LIMIT, form=".1f"),
+            Target(f"Other points: within {POINT_LIMIT}%, %", within, SHARE_WITHIN),
+            Target("Other points: median error, %", statistics.median(judged), form=".0f"),
+        ],
     )
 
 

@@ -8,8 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import openane
 from ane_arch.config import NAMED, Config
-from bench.measure import Target, report
-from openane.display import tables
+from bench.measure import SHARE, Target, report
+from docs.tables import publish
 from openane.profiling.spans import DMAS
 
 JOBS = 4
@@ -56,26 +56,27 @@ def main() -> int:
     eager = M1.updated({"dram_latency_ns": NAMED["m1-measured"].dram_latency_ns})
     wide = eager.updated({"dram_gb_per_s": 2 * M1.dram_gb_per_s})
     cases = {
-        "compute-bound": (busy, M1),
-        "weight-bound": (weighty, M1),
-        "with m1-measured's latency": (weighty, eager),
-        "and twice the DRAM": (weighty, wide),
+        "Compute-bound: 3x3, 128 to 128 channels, 32x32": (busy, M1),
+        "Weight-bound: 4 MiB of weights for one pixel": (weighty, M1),
+        "The same, with the DRAM latency of `m1-measured`": (weighty, eager),
+        "That, with twice the DRAM's bandwidth": (weighty, wide),
     }
     rows, gains, rates = [], [], []
     for name, (program, config) in cases.items():
         one, two = (batch(program, config.updated({"engines": n})) for n in (1, 2))
         gains.append(one.seconds / two.seconds)
         rates.append(two.gb_per_s / config.dram_gb_per_s)
-        figures = (one.seconds * 1e6, two.seconds * 1e6, one.gb_per_s, two.gb_per_s)
+        figures = (one.seconds * 1e6, two.seconds * 1e6, two.gb_per_s)
         rows.append([name, *(f"{figure:.1f}" for figure in figures), f"{gains[-1]:.2f}"])
-    headings = [f"{JOBS} jobs", "one, us", "two, us", "one, GB/s", "two, GB/s", "gain"]
-    tables.show(headings, rows, words=headings[:1])
+    headings = ["Jobs", "One engine, us", "Two, us", "Two draw, GB/s", "Gain"]
+    publish("bench_engines: jobs", headings, rows)
     return report(
+        "bench_engines",
         [
-            Target("compute-bound, gain", gains[0], LEAST_GAIN),
-            Target("weight-bound, share of DRAM's rate", rates[2], 0.95, 1),
-            Target("with twice the DRAM, gain", gains[3], LEAST_GAIN),
-        ]
+            Target("The first row's gain", gains[0], LEAST_GAIN),
+            Target("The third row's share of the DRAM's rate", rates[2], 0.95, 1, SHARE),
+            Target("The last row's gain", gains[3], LEAST_GAIN),
+        ],
     )
 
 

@@ -19,6 +19,7 @@ import onnx
 from numpy.typing import NDArray
 
 from bench.measure import Target, report
+from docs.tables import publish
 from examples import resnet
 
 FACTOR, MOST_GROWTH = 10, 12
@@ -107,15 +108,19 @@ def measure(name: str, size: Size) -> dict[str, Cost]:
 def main() -> int:
     measure("Filling the caches", TINY)
     start, plain = measure("Start-up", TINY), measure("ResNet-18", Size())
-    targets = []
+    rows = [["ResNet-18", *(f"{x.seconds:.1f} s, {x.megabytes:,.0f} MB" for x in plain.values())]]
+    growths, beyond = [], []
     for name, size in GROWN.items():
-        for verb, cost in measure(f"Ten times the {name}", size).items():
+        rows.append([f"Ten times the {name}"])
+        for verb, cost in measure(rows[-1][0], size).items():
             idle = start[verb].seconds
-            growth = (cost.seconds - idle) / (plain[verb].seconds - idle)
-            print(f"  {verb} takes {growth:.1f} times as long beyond start-up")
-            for what, before, after in zip(("time", "memory"), plain[verb], cost, strict=True):
-                targets.append(Target(f"{name}: {verb}, {what}", after / before, most=MOST_GROWTH))
-    return report(targets)
+            beyond.append((cost.seconds - idle) / (plain[verb].seconds - idle))
+            ratios = [after / before for before, after in zip(plain[verb], cost, strict=True)]
+            rows[-1].append(", ".join(f"{ratio:.1f}x" for ratio in ratios))
+            growths += ratios
+    publish("bench_growth: commands", ["Model", *(f"`{verb}`" for verb in COMMANDS)], rows)
+    worst = Target("The most growth of a time or of memory", max(growths), most=MOST_GROWTH)
+    return report("bench_growth", [worst, Target("Of a time beyond start-up", max(beyond))])
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ import openane
 from ane_arch.config import NAMED
 from ane_sim.native import build_engine
 from bench import models
-from bench.measure import Target, report, timed
+from bench.measure import COUNT, SHARE, Target, report, timed
 
-MOST_PERCENT = 2
+MOST_COST = 0.02
 
 
 def main() -> int:
@@ -27,8 +27,11 @@ def main() -> int:
         print(f"platform={platform}: {count:,} cycles, at {seconds / count * 1e6:.2f} us each")
     if len(outputs) > 1:
         sys.exit("the platform changed the output")
-    cost = 100 * (cycles[True] / cycles[False] - 1)
-    return report([Target("translation, % of the cycles", cost, most=MOST_PERCENT)])
+    bare = Target("ResNet-50 on the bare engine, cycles", cycles[False], form=COUNT)
+    cost = Target(
+        "What the DARTs add", cycles[True] / cycles[False] - 1, most=MOST_COST, form=SHARE
+    )
+    return report("bench_platform", [bare, cost])
 
 
 if __name__ == "__main__":

@@ -75,10 +75,11 @@ def resnet50() -> list[Target]:
         times[cores].append((timed(run)[1], time.perf_counter() - began))
     os.sched_setaffinity(0, allowed)
     (_, one), (cpu, two) = (np.min(times[cores], axis=0) for cores in (1, 2))
-    print(f"ResNet-50: {one:.2f} s on one core, {two:.2f} s on two; {first:.2f} CPU s at first")
     return [
         speed("ResNet-50 on golden", result.macs / cpu, LEAST_SPEED),
-        Target("gain from a second core", one / two, LEAST_TWO_CORE_GAIN),
+        Target("Its first run, CPU s", first, form=".2f"),
+        Target("A later run on one core, s", one, form=".2f"),
+        Target("The gain from a second core", one / two, LEAST_TWO_CORE_GAIN),
     ]
 
 
@@ -88,16 +89,20 @@ def main() -> int:
     small, large = measure(weights), measure(deepened(weights))
     ratio = Cost(*(after / before for before, after in zip(small, large, strict=True)))
     growths = {
-        "compile time": ratio.compile_seconds / ratio.weights,
-        "run time": ratio.run_seconds / ratio.macs,
-        "memory": ratio.peak_bytes / ratio.weights,
+        "compile time for a weight": ratio.compile_seconds / ratio.weights,
+        "run time for a MAC": ratio.run_seconds / ratio.macs,
+        "memory for a weight": ratio.peak_bytes / ratio.weights,
     }
     return report(
+        "bench_resnet",
         [
             *speeds,
-            Target("seconds to compile", small.compile_seconds, most=MOST_COMPILE_SECONDS),
-            *(Target(f"growth of {name}", x, most=MOST_GROWTH) for name, x in growths.items()),
-        ]
+            Target("Compiling ResNet-18, CPU s", small.compile_seconds, most=MOST_COMPILE_SECONDS),
+            *(
+                Target(f"At ten times its depth: {n}", x, most=MOST_GROWTH)
+                for n, x in growths.items()
+            ),
+        ],
     )
 
 

@@ -37,7 +37,10 @@ def main() -> int:
         times = [[seconds(folder, *command) for command in commands] for _ in range(RUNS)]
     numpy, run = np.min(times, axis=0)
     print(f"The best of {RUNS}: {run:.2f} s to run, and {numpy:.2f} s to import NumPy")
-    return report([Target("a tiny run, in imports of NumPy", run / numpy, most=MOST_RATIO)])
+    ratio = Target(
+        "`openane run` on a tiny layer, in imports of NumPy", run / numpy, most=MOST_RATIO
+    )
+    return report("bench_start", [ratio])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Each block of `ulx3s` on the ECP5 and on a cell library, as the rows of docs/results.md.
+"""Each block of `ulx3s` on the ECP5 and on a cell library.
 
-python -m bench.block_costs LIBERTY [BLOCK ...]
+python -m bench.block_costs LIBERTY
 """
 
 import sys
@@ -10,28 +10,27 @@ from pathlib import Path
 from ane_arch.config import NAMED
 from ane_fpga.synth import asic, flow
 from ane_fpga.synth.blocks import BLOCKS
+from ane_fpga.synth.targets import RESOURCES
+from docs.tables import publish
 
 _MADE_OF_OTHERS = ("core", "array", "engine")
 """Each takes many minutes in standard cells."""
 
 
-def row(block: str, liberty: Path) -> str:
+def row(block: str, liberty: Path) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         fpga = flow.synthesise(block, NAMED["ulx3s"], "ecp5", Path(folder), route=False)
         chip = asic.synthesise(block, NAMED["ulx3s"], liberty, Path(folder))
     counts = (f"{n:,}" for n in (fpga.luts, fpga.ffs, fpga.dsps, fpga.brams))
     cells = (f"{chip.area_um2 / 1e6:.3f}", f"{chip.memory_bits:,}", f"{chip.period_ns:.1f}")
-    return "| " + " | ".join([f"`{block}`", *counts, *cells]) + " |"
+    return [f"`{block}`", *counts, *cells]
 
 
-def main(liberty: str, *blocks: str) -> None:
-    print(
-        "| Block | LUTs | Flip-flops | DSPs | Block RAMs | Cells, mm² | Memory bits | Period, ns |"
-    )
-    print("|---" + "|--:" * 7 + "|")
-    for block in blocks or (name for name in BLOCKS if name not in _MADE_OF_OTHERS):
-        print(row(block, Path(liberty)), flush=True)
+def main(liberty: str) -> None:
+    rows = (row(block, Path(liberty)) for block in BLOCKS if block not in _MADE_OF_OTHERS)
+    headings = ["Block", *RESOURCES.values(), "Cells, mm²", "Memory bits", "Period, ns"]
+    publish("block_costs", headings, rows)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)
+    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)

@@ -19,8 +19,9 @@ from ane_arch.program import Program
 from ane_compiler.cost import task_cycles
 from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution
-from bench.measure import Target, report
-from openane.display import plots, tables
+from bench.measure import Target
+from docs.tables import markdown, publish
+from openane.display import plots
 from openane.io import output
 from openane.profiling.chips import CHIPS
 
@@ -147,25 +148,22 @@ def main() -> int:
 
     curves = {name: {size: rate(size) for size in SIZES} for name, rate in MAPPINGS.items()}
     simulated = {size: fitted(size, cycles=on_the_rtl) for size in MADERIX if arguments.rtl}
-    rows: dict[str, Rates] = {
-        **curves,
-        **({"the last, on the RTL": simulated} if simulated else {}),
-    }
-    rows |= {"M4, maderix": MADERIX, "M4, ANEForge, less the host": forge_without_the_host()}
-    cells = (
-        [name, *(f"{rates[size]:.2f}" if size in rates else "" for size in FORGE_MS)]
+    rows: dict[str, Rates] = {**curves, "the last, on the RTL": simulated}
+    rows["an M4 (`silicon`, maderix)"] = MADERIX
+    rows["another (`silicon`, ANEForge), less the host"] = forge_without_the_host()
+    cells = [
+        [name, *(f"{rates[size]:.1f}" if size in rates else "" for size in FORGE_MS)]
         for name, rates in rows.items()
-    )
-    tables.show(["TFLOP/s", *(f"{size:,}" for size in FORGE_MS)], cells, words=["TFLOP/s"])
+    ]
+    headings = ["Mapping", *(f"{size:,}" for size in FORGE_MS)]
+    publish("cliff", headings, cells) if arguments.rtl else print(markdown(headings, cells))
     draw(arguments.output, curves, simulated)
     print(f"Drew {arguments.output}")
     ours = {size: fitted(size) for size in MADERIX}
-    return report(
-        [
-            *errors("model against the M4", ours, MADERIX, MOST_OFF_SILICON),
-            *errors("model against the RTL", ours, simulated, MOST_OFF_RTL),
-        ]
-    )
+    targets = errors("Against the M4", ours, MADERIX, MOST_OFF_SILICON)
+    targets += errors("Against the RTL", ours, simulated, MOST_OFF_RTL)
+    print(markdown(["The model's error", "Measured", "Target"], (x.row() for x in targets)))
+    return int(not all(target.is_met for target in targets))
 
 
 if __name__ == "__main__":

@@ -3,12 +3,13 @@
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from ane_sim.tools.toolchain import call, compiler
+from docs.tables import publish
 
 T = TypeVar("T")
 
@@ -31,22 +32,37 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 
 
 class Target(NamedTuple):
+    """Without bounds, only a figure."""
+
     name: str
     figure: float
     least: float = -math.inf
     most: float = math.inf
+    form: str = ".3g"
+    """As `format` takes it, for the figure and its bounds."""
+
+    @property
+    def is_met(self) -> bool:
+        return self.least <= self.figure <= self.most
+
+    def row(self) -> list[str]:
+        limits = (("at least", self.least), ("at most", self.most))
+        bounds = ", ".join(f"{words} {x:{self.form}}" for words, x in limits if math.isfinite(x))
+        return [
+            self.name,
+            f"{self.figure:{self.form}}",
+            bounds + ": **missed**" * (not self.is_met),
+        ]
+
+
+COUNT, SHARE = ",.0f", ".1%"
 
 
 def speed(name: str, macs_per_second: float, least: float) -> Target:
     return Target(f"{name}, in yardsticks", macs_per_second / yardstick(), least)
 
 
-def report(targets: Iterable[Target]) -> int:
-    """Gives an exit status."""
-    missed = False
-    for name, figure, least, most in targets:
-        bounds = (f"{sign} {x:g}" for sign, x in ((">=", least), ("<=", most)) if math.isfinite(x))
-        is_met = least <= figure <= most
-        print(f"{name:<36}{figure:>8.3f}  ({', '.join(bounds)}) {'ok' if is_met else 'MISSED'}")
-        missed |= not is_met
-    return int(missed)
+def report(name: str, targets: Sequence[Target]) -> int:
+    """Publishes them under that name, and gives an exit status."""
+    publish(name, ["Figure", "Measured", "Target"], (target.row() for target in targets))
+    return int(not all(target.is_met for target in targets))

@@ -13,22 +13,22 @@ from onnx import TensorProto, helper, numpy_helper
 
 import openane
 from bench import models
+from docs.tables import publish
 from examples import resnet
 from openane import Config, Point, Profile
-from openane.display import tables
 from openane.generating.llama import Llama
 from openane.workloads import Workload
 
 _FASTER_CHIP = {"clock_mhz": 1500, "dram_gb_per_s": 100}
 """Without these, neither the bus nor the DRAM can carry 50 GB/s more."""
 VARIANTS: dict[str, dict[str, object]] = {
-    "m1": {},
-    "overlap": {"dma_overlap": True},
-    "L2 to KMem": {"l2_to_kmem": True},
-    "4 requests": {"kernel_requests": 4},
-    "faster chip": _FASTER_CHIP,
-    "both": {"kernel_requests": 4, **_FASTER_CHIP},
-    "weights as tiles": {"weights_as_tiles": True},
+    "`m1`": {},
+    "`dma_overlap`": {"dma_overlap": True},
+    "`l2_to_kmem`": {"l2_to_kmem": True},
+    "`kernel_requests=4`": {"kernel_requests": 4},
+    "`clock_mhz=1500`, `dram_gb_per_s=100`": _FASTER_CHIP,
+    "both of those: weights 50 GB/s faster": {"kernel_requests": 4, **_FASTER_CHIP},
+    "[weights as tiles](compiler.md#weights-as-tiles)": {"weights_as_tiles": True},
 }
 CONTEXTS, SENTENCES = (128, 2048), (24, 128)
 HEAD_PARTS = 16
@@ -43,6 +43,14 @@ GEMMS = [
     ("m4", 2048, 1024, False),
     ("m4", 4096, 1024, False),
 ]
+ON_SILICON = {
+    ("m1", 1024): 0.94,
+    ("m1", 2048): 1.68,
+    ("m1", 4096): 2.7,
+    ("m4", 2048): 5.7,
+    ("m4", 4096): 4.0,
+}
+"""TFLOP/s, stored by rows and timed from the host. docs/results.md has the sources."""
 
 
 def swept(points: list[Point]) -> list[Profile]:
@@ -62,11 +70,11 @@ def decoding(llama: Llama) -> dict[str, list[float]]:
     weights = {**llama.weights, name: table[: len(table) // HEAD_PARTS]}
     part = Llama(replace(llama.shape, layers=1), weights)
     heads = [profile.total for profile in on_each_variant("SmolLM2's head", part.head(1))]
-    columns = {"weights, GB/s": [max(x.dma_bytes.values()) / x.seconds / 1e9 for x in heads]}
+    columns = {}
     for context in CONTEXTS:
         layers = on_each_variant(f"SmolLM2 at {context}", part.body(1, context))
-        columns[f"tokens/s at {context}"] = [
-            1 / (llama.shape.layers * p.total.seconds + HEAD_PARTS * head.seconds)
+        columns[f"SmolLM2, context {context:,}"] = [
+            llama.shape.layers * p.total.seconds + HEAD_PARTS * head.seconds
             for p, head in zip(layers, heads, strict=True)
         ]
     return columns
@@ -80,13 +88,13 @@ def encoding(model: onnx.ModelProto) -> dict[str, list[float]]:
         shapes = {declared.name: (1, tokens) for declared in model.graph.input}
         return openane.compile(model, shapes=shapes, outputs=ends[:1], config=config, **options)
 
-    def milliseconds(profile: Profile) -> float:
+    def seconds(profile: Profile) -> float:
         inside = (x for x in profile.layers if x.name.startswith("/encoder") and x.kind != "Output")
-        return 1e3 * (profile.total.seconds + (len(ends) - 1) * sum(x.seconds for x in inside))
+        return profile.total.seconds + (len(ends) - 1) * sum(x.seconds for x in inside)
 
     return {
-        f"MiniLM at {tokens}, ms": list(
-            map(milliseconds, on_each_variant(f"MiniLM at {tokens}", partial(first_layer, tokens)))
+        f"MiniLM, {tokens} tokens": list(
+            map(seconds, on_each_variant(f"MiniLM at {tokens}", partial(first_layer, tokens)))
         )
         for tokens in SENTENCES
     }
@@ -94,15 +102,14 @@ def encoding(model: onnx.ModelProto) -> dict[str, list[float]]:
 
 def classifying(weights: resnet.Weights) -> dict[str, list[float]]:
     profiles = on_each_variant("ResNet-18", resnet.build(weights))
-    return {"ResNet-18, ms": [1e3 * profile.total.seconds for profile in profiles]}
+    return {"ResNet-18": [profile.total.seconds for profile in profiles]}
 
 
-def show_variants(columns: Mapping[str, list[float]]) -> None:
-    rows = (
-        [name, *(f"{x[n]:.4g} ({x[n] / x[0] - 1:+.1%})" for x in columns.values())]
-        for n, name in enumerate(VARIANTS)
-    )
-    tables.show(["variant", *columns], rows, words=["variant"])
+def show_variants(seconds: Mapping[str, list[float]]) -> None:
+    rows = [
+        [name, *(f"{x[0] / x[n]:.1f}" for x in seconds.values())] for n, name in enumerate(VARIANTS)
+    ]
+    publish("what_if: variants", ["Variant", *seconds], rows[1:])
 
 
 def gemm(size: int, rows: int, by_rows: bool) -> onnx.ModelProto:
@@ -123,18 +130,11 @@ def show_gemms() -> None:
     points = [Point(f"GEMM {case[0]}", gemm(*case), config) for config, *case in GEMMS]
     cells = []
     for (config, size, rows, by_rows), profile in zip(GEMMS, swept(points), strict=True):
-        total = profile.total
-        parts = {name: cycles / total.cycles for name, cycles in total.breakdown.items()}
-        cells.append(
-            [
-                *(config, str(size), str(rows), "by rows" if by_rows else "by channels"),
-                f"{total.ops_per_second / 1e12:.2f}",
-                f"{total.dram_bytes / total.seconds / 1e9:.1f}",
-                ", ".join(f"{name} {share:.0%}" for name, share in parts.items() if share >= 0.01),
-            ]
-        )
-    headings = ["engine", "size", "rows", "layout", "TFLOP/s", "DRAM GB/s", "cycles"]
-    tables.show(headings, cells, words=["engine", "layout", "cycles"])
+        rate = f"{profile.total.ops_per_second / 1e12:.3g}"
+        layout, measured = "rows" if by_rows else "channels", ON_SILICON.get((config, size), "")
+        cells.append([f"`{config}`", f"{size:,}", layout, f"{rows:,}", rate, str(measured)])
+    headings = ["Engine", "Size", "Stored by", "Rows simulated", "TFLOP/s", "On silicon"]
+    publish("what_if: GEMMs", headings, cells)
 
 
 def main() -> None:

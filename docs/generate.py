@@ -5,22 +5,13 @@ python -m docs.generate
 
 import ast
 import inspect
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
-from pathlib import Path
 
 from ane_arch.config import NAMED, RUN_TIME, Config
+from docs.tables import FOLDER, markdown, with_table
 from openane.silicon.records import BY_NAME, UNEXPLAINED
 from openane.silicon.rules import RULES
-
-FOLDER = Path(__file__).parent
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |\n" for row in (headings, *rows)]
-    return "".join([lines[0], "|---" * len(headings) + "|\n", *lines[1:]])
 
 
 def _value(name: str, value: int) -> str:
@@ -45,14 +36,14 @@ def _configurations() -> str:
         ]
         for name in vars(Config())
     )
-    return _table(["Field", *(f"`{name}`" for name in NAMED), "Notes"], rows)
+    return markdown(["Field", *(f"`{name}`" for name in NAMED), "Notes"], rows)
 
 
 def _unexplained() -> str:
     results = defaultdict(list)
     for name, why in UNEXPLAINED.items():
         results[why].append(f"`{name}`")
-    return _table(["Result", "Why"], ([", ".join(names), why] for why, names in results.items()))
+    return markdown(["Result", "Why"], ([", ".join(names), why] for why, names in results.items()))
 
 
 def _rules() -> str:
@@ -65,20 +56,14 @@ def _rules() -> str:
                 by_chip[BY_NAME[name].chip].append(f"`{name}`")
             records = (f"{chip}: {', '.join(names)}" for chip, names in by_chip.items())
             rows.append([rule.name, rule.statement, ". ".join([f"`{rule.evidence}`", *records])])
-    return _table(["Rule", "Statement", "Evidence"], rows)
+    return markdown(["Rule", "Statement", "Evidence"], rows)
 
 
 TABLES = {"configurations.md": _configurations, "numerics.md": _rules, "fidelity.md": _unexplained}
-_PLACE = re.compile(r"(<!-- Written by `make docs`. -->\n\n)(\|.*\n)*")
 
 
 def renewed(page: str) -> str:
-    text, places = _PLACE.subn(
-        lambda place: place[1] + TABLES[page](), (FOLDER / page).read_text(encoding="utf-8")
-    )
-    if places != 1:
-        raise SystemExit(f"{page} has {places} places for its table")
-    return text
+    return with_table(page, "`make docs`", TABLES[page]())
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import openane
-from docs import generate
+from bench.measure import COUNT, Target, report
+from docs import generate, tables
 from tb.manual import pages
 from tb.manual.pages import PAGES, ROOT
 from tb.manual.reader import Reader, check_names
@@ -149,3 +150,20 @@ def test_the_readme_lists_every_page():
 @pytest.mark.parametrize("page", generate.TABLES)
 def test_generated_tables_are_current(page):
     assert (generate.FOLDER / page).read_text() == generate.renewed(page), "run `make docs`"
+
+
+def test_each_table_that_a_command_writes_has_its_place_and_is_filled():
+    sources = [*ROOT.glob("bench/*.py"), *ROOT.glob("tb/*/__main__.py")]
+    calls = re.findall(r'(?:publish|report)\(\s*"(.*?)"', "".join(map(Path.read_text, sources)))
+    places = re.findall(r"<!-- Written by (.*)\. -->\n\n(?:\|.*\n){3}", text_of("docs/results.md"))
+    assert sorted(calls) == sorted(places)
+
+
+def test_publishing_changes_one_table(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "FOLDER", tmp_path)
+    page = "<!-- Written by a. -->\n\n{}\nText.\n\n<!-- Written by a: b. -->\n\n| old |\n"
+    (tmp_path / "results.md").write_text(page.format("| old |\n| old |\n"))
+    assert report("a", [Target("Cycles", 1234, most=1000, form=COUNT), Target("Gain", 1.5)]) == 1
+    rows = "| Cycles | 1,234 | at most 1,000: **missed** |\n| Gain | 1.5 |  |\n"
+    wanted = page.format("| Figure | Measured | Target |\n|---|--:|---|\n" + rows)
+    assert (tmp_path / "results.md").read_text() == wanted

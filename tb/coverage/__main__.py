@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 
 from ane_sim import native
+from docs.tables import publish
 from tb import one_engine
 from tb.coverage import instrument
 from tb.coverage.counts import WAIVERS, read_counts, waiver_of
@@ -70,7 +71,7 @@ def count(name, added):
 
 
 def report(counts):
-    """Prints the figures, and gives how many holes are unexplained."""
+    """Prints the holes and the waivers, and gives how many holes are unexplained."""
     holes = {item: waiver_of(item) for item, hits in sorted(counts.items()) if not hits}
     unexplained = [item for item, waiver in holes.items() if not waiver]
     for (kind, block, name), items in itertools.groupby(unexplained, lambda item: item[:3]):
@@ -83,16 +84,17 @@ def report(counts):
         print(f"{sizes[name]:>6} waived: {waiver['reason']}")
         for pattern in (p for kind in KINDS for p in waiver.get(kind, ()) if p not in used):
             print(f"{'':>7}no longer needed: {pattern}")
-    for kind in KINDS:
-        total, missed, open_ = (
-            sum(item.kind == kind for item in items) for items in (counts, holes, unexplained)
-        )
-        hit = total - missed
-        print(
-            f"{kind:<11}{hit:>7,} of {total:>6,} ({hit / total:.1%}), "
-            f"{missed - open_:,} waived, {open_:,} unexplained"
-        )
     return len(unexplained)
+
+
+def totals(counts):
+    for kind in KINDS:
+        holes = [item for item, hits in counts.items() if item.kind == kind and not hits]
+        total, waived = (
+            sum(item.kind == kind for item in counts),
+            sum(map(bool, map(waiver_of, holes))),
+        )
+        yield [kind, *(f"{n:,}" for n in (total, total - len(holes), waived, len(holes) - waived))]
 
 
 def main(arguments=None):
@@ -100,7 +102,9 @@ def main(arguments=None):
     parser.add_argument("--add", nargs="*", metavar="TEST", help="add these to the last counts")
     options = parser.parse_args(arguments)
     failures, counts = zip(*(count(name, options.add) for name in DESIGNS), strict=True)
-    return int(bool(report(ChainMap(*counts)) or any(failures)))
+    unexplained = report(both := ChainMap(*counts))
+    publish("`make coverage`", ["Kind", "Points", "Hit", "Waived", "Unexplained"], totals(both))
+    return int(bool(unexplained or any(failures)))
 
 
 if __name__ == "__main__":

@@ -6,14 +6,17 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from docs.tables import markdown, publish
 from tb.mutation.judge import Ruling
 from tb.mutation.mutants import ASSERTIONS, MUTANTS, Mutant
 
 _ROOT = Path(__file__).parents[2]
+_OUTCOMES = {"caught": "Caught", "survived": "Change nothing", None: "Not as expected"}
 
 
 def trial(judge: str, mutant: Mutant | None = None) -> Ruling:
@@ -59,7 +62,7 @@ def main(arguments=None) -> int:
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8))
     parser.add_argument("--no-control", action="store_true", help="trust that the benches pass")
     options = parser.parse_args(arguments)
-    mutants, caught, unexpected, broken = select(options.only), 0, [], set()
+    mutants, outcomes, unexpected, broken = select(options.only), defaultdict(Counter), [], set()
     # A bench that fails anyway would seem to catch everything.
     controls = [] if options.no_control else sorted({j for m in mutants for j in m.judges})
     with ThreadPoolExecutor(options.jobs) as pool:
@@ -71,10 +74,18 @@ def main(arguments=None) -> int:
         for mutant, ruling in zip(mutants, rulings, strict=True):
             where, remark = Path(mutant.file).stem, ruling.detail or mutant.equivalent
             print(f"{ruling.outcome:<9}{where:<16} {mutant.name:<40} {remark}", flush=True)
-            caught += ruling.outcome == "caught"
-            if ruling.outcome != ("survived" if mutant.equivalent else "caught"):
-                unexpected.append(mutant.name)
-    print(f"{caught} of {len(mutants)} caught ({caught / len(mutants):.1%})")
+            is_expected = ruling.outcome == ("survived" if mutant.equivalent else "caught")
+            outcomes[mutant.package.name][ruling.outcome if is_expected else None] += 1
+            unexpected += [] if is_expected else [mutant.name]
+    rows = [
+        [f"`{package}`", *(str(counts[kind]) for kind in _OUTCOMES)]
+        for package, counts in sorted(outcomes.items())
+    ]
+    headings = ["Faults in", *_OUTCOMES.values()]
+    if options.only or options.no_control:
+        print(markdown(headings, rows))
+    else:
+        publish("`make mutate`", headings, rows)
     if unexpected:
         print("Not as expected:", *unexpected)
     return int(bool(unexpected or broken))
