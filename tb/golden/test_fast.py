@@ -158,5 +158,5 @@ def test_a_sparse_stream_may_end_with_its_last_mask(monkeypatch, limit):
     """A mask of one bit is followed by one value, and the last mask has none."""
     monkeypatch.setattr(patience, "LIMIT", limit)
     stream, steps = np.uint8([0b100, 7, 7, 0]), streams._steps(16)
-    assert streams._places(stream, steps, 2).tolist() == [0, 3]
+    assert np.array_equal(streams._places(stream, steps, 2), [0, 3])
     assert streams._places(stream[:3], steps, 2) is None

@@ -82,6 +82,17 @@ def upcoming(dut, core=0):
 
 
 @bench_test
+async def a_task_without_streams_opens_none(dut):
+    await start(dut)
+    await push(dut, "planar")
+    dut.may_start.value = 1
+    await ClockCycles(dut.clk, 2)
+    begins = dut.start.value, upcoming(dut).begins
+    await RisingEdge(dut.clk)
+    assert begins == (1, 0)
+
+
+@bench_test
 async def plans_start_in_order_and_the_next_streams_are_shown(dut):
     await start(dut)
     waiting, with_streams, running, most = [], [], None, 0

@@ -93,8 +93,10 @@ class PlanarBench:
         words = list(terms(task, bits_of(streamed), longest))
         if order:
             words.sort(key=lambda word: order(unpack(TERM, word).run.place))
-        await send(self.dut, "i", words, 0 if order else 0.2)
-        await until(self.dut, lambda: not self.dut.busy.value)
+        # A reduction's last run goes alone, so that each stage by itself must keep `busy` up.
+        for part in (words[:-1], words[-1:]) if task.task_type in REDUCING else (words,):
+            await send(self.dut, "i", part, 0 if order else 0.2)
+            await until(self.dut, lambda: not self.dut.busy.value)
 
         sources = (wide.load(source) for source in (first, second) if source is not None)
         wanted = bits_of(wide.store(planar.compute(task, *sources), Format(task.result_format)))
