@@ -119,7 +119,7 @@ class _BoundTask:
         self, chained: NDArray[Any] | None, counters: Counter[str], workers: Workers
     ) -> NDArray[Any]:
         task, result = self.task, self.result
-        for shape in (tensors.in_shape(task), tensors.out_shape(task)):
+        for shape in (tensors.out_shape(task), *(view.shape for _, view in self.sources if view)):
             check_tensor(shape, "a task's tensor")
         sources = self._read_sources(chained)
         values = list(map(wide.load, sources)) if self.observe else []

@@ -227,6 +227,13 @@ def test_the_largest_window_padding_and_shift(drivers):
     assert run(drivers, builder, normal(*shape)).fault is None
 
 
+def test_a_window_on_a_corner_of_a_source_that_no_memory_could_hold(drivers):
+    builder = convolutions()
+    builder.tasks[0].update(in_height=Task.in_height.limit, in_width=Task.in_width.limit)
+    builder.tasks[0].update(out_height=3, out_width=4)
+    assert run(drivers, builder, normal(1, 4, 6, 9)).fault is None
+
+
 def test_results_as_far_apart_as_they_can_be(drivers):
     builder = convolutions((1, 4, 1, 9), [1])
     builder.tasks[0].update(unit_kernel=1, bias=0, phases_x=2, result_interleave=8)
