@@ -24,15 +24,17 @@ from tb.programs.test_movement_rates import FROM_DRAM, TO_DRAM, counters
 SMALL = CONFIGS["small"]
 
 
-def nonzero_macs(finished):
-    """Every product of a task is formed, and those that are not zero are counted."""
+def nonzero_macs(finished, together=1):
+    """Every product of a task is formed, and those that are not zero are counted. A last tap that
+    has too few to go `together` with is left out."""
     task, streams, x = finished.task, finished.streams, finished.sources[0]
     if not kernel.uses_lanes(task):
         return 0
     padded, total = pad(task, wide.relu(x) if task.src1_relu else x), 0
     step = kernel.fan_in(task) if has_own_channels(task) else task.in_channels
     weights = np.ones((task.groups, task.out_channels, kernel.phases(task)))
-    for tap, (channel, row, column) in enumerate(streams.taps.tolist()):
+    taps = streams.taps[: len(streams.taps) // together * together].tolist()
+    for tap, (channel, row, column) in enumerate(taps):
         if row < task.kernel_height and column < task.kernel_width:
             pixels = padded[:, channel::step, None, row :: task.stride_y, column :: task.stride_x]
             if streams.weights is not None:
@@ -61,7 +63,7 @@ def test_macs_without_a_zero_factor(drivers, config, count):
         counted, tasks = both_models(drivers, config, seed)
         assert counted["nonzero_macs"] == sum(map(nonzero_macs, tasks)), seed
         paired = [each for each in tasks if kernel.is_paired(each.task)]
-        assert counted["paired_macs"] == sum(map(nonzero_macs, paired)), seed
+        assert counted["paired_macs"] == sum(nonzero_macs(each, 2) for each in paired), seed
         mixed += 0 < counted["nonzero_macs"] < counted["macs"]
         pairs += counted["paired_macs"]
     assert mixed > count // 4 and bool(pairs) == CONFIGS[config].int8_macs
