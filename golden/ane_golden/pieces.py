@@ -75,7 +75,7 @@ class _Piece:
 
     @property
     def work(self) -> int:
-        moved = self.result.size + math.prod(tensors.in_shape(self.task))
+        moved = self.result.size + self.sources[0].size
         moved += 0 if self.streams.weights is None else self.streams.weights.size
         return self.result.size * len(self.streams.taps) + _ELEMENT_WORK * moved
 
@@ -107,11 +107,11 @@ class _Piece:
             yield self
 
     def _halves(self, share: int) -> "list[_Piece]":
-        task, inputs = self.task, tensors.in_shape(self.task)
         is_long = self.result.size > PIECE or self.work > share
-        if not is_long and math.prod(inputs) <= PIECE:
+        if not is_long and max(source.size for source in self.sources) <= PIECE:
             return []
-        outputs = tensors.out_shape(task)
+        task = self.task
+        inputs, outputs = tensors.in_shape(task), tensors.out_shape(task)
         shares_input = task.task_type == TaskType.NE and not neural.has_own_channels(task)
         axes = [_GROUPS] if shares_input else [_GROUPS, _CHANNELS]
         if outputs.height * outputs.width > LEAST_PIXELS and task.task_type not in REDUCING:
