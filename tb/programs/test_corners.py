@@ -127,6 +127,14 @@ def test_a_lane_that_has_turned_to_the_next_task_goes_back_for_a_later_tile(driv
     assert counters["kernel_bytes"] > 2 * w.nbytes
 
 
+def test_rows_of_one_element_fill_the_source_dma_while_dram_is_slow(drivers):
+    x, builder = normal(1, 1, 1, 1024), Builder()
+    row, column = builder.input("x", x.shape), Shape(1, 1, 1024, 1)
+    source = Tensor(column, Layout(0, 0, 0, 2), row.bar)
+    builder.add(Pointwise(), [source], builder.output("y", column))
+    assert np.array_equal(run(drivers, builder, (600, 64), x=x)[1].ravel(), x.ravel())
+
+
 def test_each_dma_uses_up_its_turn_while_the_other_waits(drivers):
     x, builder = normal(1, 384, 1, 16), Builder()
     on_one_core(builder, builder.input("x", x.shape), normal(8, 384, seed=1))

@@ -73,7 +73,7 @@ def test_nor_is_it_of_a_source_in_l2(drivers):
     assert run(drivers, builder, normal(*shape)).fault is None
 
 
-@pytest.mark.parametrize("above", [0x2000, -0x1FFF, -0x2AAA_AAAB, 0x5555_5556])
+@pytest.mark.parametrize("above", [0x2000, -1, -0x1FFF, -0x2AAA_AAAB, 0x5555_5556])
 def test_descriptors_lie_at_any_word_and_any_distance_from_bar_0(drivers, above):
     """The two lowest bits of an offset, and of an address, do not count."""
     r, program = random.Random(above), convolutions(channels=(2, 2, 2, 2)).finish()
