@@ -16,7 +16,7 @@ from unittest import mock
 
 import pytest
 
-import openane  # noqa: F401 (a mutant's copy, before pytest puts the root first on the path)
+import openane  # A mutant's copy, before pytest puts the root first on the path.
 from ane_arch.errors import BusError
 from ane_sim.driver import Driver
 from ane_sim.tools import build, cache
@@ -29,7 +29,7 @@ SUITES = {
 }
 """The judges that are not cocotb benches: tests of the whole engine."""
 _LONGEST_JOB = 2_000_000
-_FAILED_CHECKS = (AssertionError, BusError, pytest.fail.Exception)
+_FAILED_CHECKS = (AssertionError, BusError, openane.Mismatch, pytest.fail.Exception)
 
 
 class Ruling(NamedTuple):
