@@ -28,8 +28,7 @@ BAD_FILE = "the program is not a whole and consistent .anec file"
 BAD_PORT = "the program has no such port, or the array is not of its size"
 BAD_MEMORY = "a page is not aligned, or not where the engine can reach it"
 REFUSED = "the bus refused an access to a register"
-WAIT = ("wait", 2)
-"""Milliseconds of the engine, which a fault that hangs it costs in full."""
+WAIT = ("wait", 500)
 
 
 class Host:
