@@ -143,6 +143,15 @@ def test_anez(count):
     assert count // 10 < opened < count * 9 // 10
 
 
+@pytest.mark.parametrize("shape", [[1] * 99, [2, -1]])
+def test_a_weight_has_a_shape_that_an_array_can_have(shape):
+    members = members_of(samples()[0])
+    recipe = json.loads(members["recipe.json"])
+    recipe["weights"][0]["shape"] = shape
+    with pytest.raises(openane.InputError):
+        read_anez(zipped({**members, "recipe.json": json.dumps(recipe)}))
+
+
 def test_a_recipe_may_not_ask_for_all_the_memory():
     members = members_of(samples()[0])
     recipe = json.loads(members["recipe.json"])

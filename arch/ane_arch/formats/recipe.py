@@ -112,9 +112,13 @@ def parse(description: Mapping[str, Any], read_array: Callable[[int], bytes]) ->
     def term(x: Any) -> Term:
         return x if isinstance(x, str) else literal(x) if isinstance(x, dict) else formula(x)
 
+    def possible(shape: Any) -> tuple[int, ...]:
+        """NumPy refuses a negative length, and too many axes."""
+        return np.broadcast_to(0, tuple(map(int, shape))).shape
+
     return Recipe(
         tuple(
-            Weight(str(x["name"]), tuple(map(int, x["shape"])), real_type(x["dtype"]))
+            Weight(str(x["name"]), possible(x["shape"]), real_type(x["dtype"]))
             for x in description["weights"]
         ),
         tuple(map(str, description["fixed"])),
