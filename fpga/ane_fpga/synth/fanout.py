@@ -33,9 +33,7 @@ def split_wide_nets(module: Json) -> int:
     free = itertools.count(1 + max(bit for bit in used if isinstance(bit, int)))
 
     def loads_of(cell: Any, kind: str, output: str) -> list[_Load]:
-        """Xilinx has a LUT4 too, whose output has another name."""
-        bits = cell["connections"].get(output) if cell["type"] == kind else None
-        return loads[bits[0]] if bits else []
+        return loads[cell["connections"][output][0]] if cell["type"] == kind else []
 
     def copy_for(moved: list[_Load], name: str, output: str) -> None:
         (old,), new = cells[name]["connections"][output], next(free)

@@ -127,7 +127,7 @@ def map_to_cells(folder: Path, top: str, target: Target, progress: Progress) -> 
     (folder / "synthesis.ys").write_text("\n".join(script) + "\n")
     run_tool("yosys", ["-s", "synthesis.ys"], folder, progress)
     design = json.loads((folder / NETLIST).read_text())
-    if split_wide_nets(design["modules"][counted]):
+    if target == TARGETS["ecp5"] and split_wide_nets(design["modules"][counted]):
         (folder / NETLIST).write_text(json.dumps(design))
     return dict(design["modules"][counted])
 
