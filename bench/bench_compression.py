@@ -7,7 +7,7 @@ import tempfile
 import numpy as np
 
 import openane
-from bench.measure import Target, report
+from bench.measure import Target, report, status
 from docs.tables import publish
 from tb.compiler import compressed
 
@@ -44,7 +44,7 @@ def main() -> int:
     headings = ["Weights", "Bits streamed for each", "Cycles", "Share of FP16's", "Target"]
     publish("bench_compression: forms", headings, rows)
     error = Target("Worst error against FP32", max(errors), most=MOST_ERROR, form=".2%")
-    return report("bench_compression", [error]) | (not all(x.is_met for x in targets))
+    return report("bench_compression", [error]) | status(targets)
 
 
 if __name__ == "__main__":

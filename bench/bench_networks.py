@@ -6,7 +6,7 @@ import sys
 
 import openane
 from bench import models
-from bench.measure import COUNT, SHARE, Target, report
+from bench.measure import COUNT, SHARE, Target, report, status
 from docs.tables import publish
 from openane.display import units
 from openane.profiling.energy import of_work
@@ -49,7 +49,7 @@ def main() -> int:
         "Energy by `estimate`: worst error": (worst_energy, WORST_ENERGY_ERROR),
     }
     estimates = [Target(name, x, most=most, form=SHARE) for name, (x, most) in limits.items()]
-    return report("bench_networks", estimates) | (not all(x.is_met for x in targets))
+    return report("bench_networks", estimates) | status(targets)
 
 
 if __name__ == "__main__":

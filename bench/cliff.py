@@ -19,7 +19,7 @@ from ane_arch.program import Program
 from ane_compiler.cost import task_cycles
 from ane_compiler.h13.builder import Builder
 from ane_compiler.layers import Convolution
-from bench.measure import Target
+from bench.measure import Target, status
 from docs.tables import markdown, publish
 from openane.display import plots
 from openane.io import output
@@ -163,7 +163,7 @@ def main() -> int:
     targets = errors("Against the M4", ours, MADERIX, MOST_OFF_SILICON)
     targets += errors("Against the RTL", ours, simulated, MOST_OFF_RTL)
     print(markdown(["The model's error", "Measured", "Target"], (x.row() for x in targets)))
-    return int(not all(target.is_met for target in targets))
+    return status(targets)
 
 
 if __name__ == "__main__":

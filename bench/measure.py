@@ -62,7 +62,11 @@ def speed(name: str, macs_per_second: float, least: float) -> Target:
     return Target(f"{name}, in yardsticks", macs_per_second / yardstick(), least)
 
 
+def status(targets: Sequence[Target]) -> int:
+    return int(not all(target.is_met for target in targets))
+
+
 def report(name: str, targets: Sequence[Target]) -> int:
     """Publishes them under that name, and gives an exit status."""
     publish(name, ["Figure", "Measured", "Target"], (target.row() for target in targets))
-    return int(not all(target.is_met for target in targets))
+    return status(targets)

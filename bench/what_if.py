@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import openane
 from bench import models
+from bench.cliff import MADERIX
 from docs.tables import publish
 from examples import resnet
 from openane import Config, Point, Profile
@@ -47,10 +48,9 @@ ON_SILICON = {
     ("m1", 1024): 0.94,
     ("m1", 2048): 1.68,
     ("m1", 4096): 2.7,
-    ("m4", 2048): 5.7,
-    ("m4", 4096): 4.0,
+    **{("m4", size): rate for size, rate in MADERIX.items()},
 }
-"""TFLOP/s, stored by rows and timed from the host. docs/results.md has the sources."""
+"""TFLOP/s, timed from the host. docs/results.md has the sources."""
 
 
 def swept(points: list[Point]) -> list[Profile]:
