@@ -93,12 +93,18 @@ def test_a_kernel_is_written_after_it_was_fetched_and_no_header_says_so(drivers,
     assert outcome.fault is None and outcome.counters["kernel_bytes"] == 2 * W.nbytes
 
 
-def test_a_kernel_goes_stale_while_its_bursts_are_open(drivers):
-    builder, bus = Builder(), drivers("small").bus
+def write_scratch_after_a_wait(builder):
+    """From a tensor in L2, which it gives."""
     resident = Tensor(Shape(*SHORT), Layout(1 << 19, 0, 0, 0), None)
     builder.add(Pointwise(), [builder.input("z", SHORT)], resident)
     wait(builder, LONG)
     builder.add(Pointwise(), [resident], builder.scratch(SHORT))
+    return resident
+
+
+def test_a_kernel_goes_stale_while_its_bursts_are_open(drivers):
+    builder, bus = Builder(), drivers("small").bus
+    write_scratch_after_a_wait(builder)
     builder.scratch(W.shape)
     project(builder).update(kernel_bar=SCRATCH_BAR, kernel0_offset=0, kernel1_offset=W.nbytes // 2)
     bus.set_timing(1, 1)
@@ -111,10 +117,7 @@ def test_a_kernel_goes_stale_while_its_bursts_are_open(drivers):
 
 def test_a_task_ends_while_bursts_of_a_stale_stream_that_it_never_reads_are_open(drivers):
     builder, bus = Builder(), drivers("small").bus
-    resident = Tensor(Shape(*SHORT), Layout(1 << 19, 0, 0, 0), None)
-    builder.add(Pointwise(), [builder.input("z", SHORT)], resident)
-    wait(builder, LONG)
-    builder.add(Pointwise(), [resident], builder.scratch(SHORT))
+    resident = write_scratch_after_a_wait(builder)
     builder.reserve_scratch(PAGE)
     unused = builder.add(Convolution(W[:1, :1]), [resident], resident)
     unused.update(kernel_bar=SCRATCH_BAR, kernel0_offset=0, cores_log2=0)
