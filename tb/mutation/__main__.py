@@ -16,6 +16,7 @@ from tb.mutation.judge import Ruling
 from tb.mutation.mutants import ASSERTIONS, MUTANTS, Mutant
 
 _ROOT = Path(__file__).parents[2]
+_MOST_SECONDS = 1800
 _OUTCOMES = {"caught": "Caught", "survived": "Change nothing", None: "Not as expected"}
 
 
@@ -24,13 +25,17 @@ def trial(judge: str, mutant: Mutant | None = None) -> Ruling:
         if mutant:
             mutant.plant(Path(folder))
         path = os.pathsep.join([folder, str(_ROOT), *sys.path])
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "tb.mutation.judge", judge],
-            cwd=_ROOT,
-            env={**os.environ, "PYTHONPATH": path, "TMPDIR": folder},
-            capture_output=True,
-            text=True,
-        )
+        try:
+            done = subprocess.run(
+                [sys.executable, "-P", "-m", "tb.mutation.judge", judge],
+                cwd=_ROOT,
+                env={**os.environ, "PYTHONPATH": path, "TMPDIR": folder},
+                capture_output=True,
+                text=True,
+                timeout=_MOST_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            return Ruling("error", f"{judge} did not end in {_MOST_SECONDS} s")
     if done.returncode:
         return Ruling("error", done.stderr[-2000:])
     return Ruling(*json.loads(done.stdout))
