@@ -40,20 +40,24 @@ def transformer() -> openane.Scored:
     return openane.Scored(hf_hub_download(MINILM, "onnx/model.onnx"), inputs)
 
 
+def models() -> dict[str, openane.Scored]:
+    return {"ResNet-18": cnn(), "MiniLM": transformer()}
+
+
+def study(scored: dict[str, openane.Scored]) -> openane.Sweep:
+    usual = {field: getattr(M1, field) for field in VALUES}
+    variants = [usual, *(usual | {field: n} for field in VALUES for n in VALUES[field])]
+    points = [openane.Point(name, scored[name], "m1", x) for name in scored for x in variants]
+    return openane.sweep(points, estimate=True, area="arithmetic", progress=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("plot", type=Path, metavar="OUT.png")
     options = parser.parse_args()
-    usual = {field: getattr(M1, field) for field in VALUES}
-    variants = [usual, *(usual | {field: n} for field in VALUES for n in VALUES[field])]
     try:
         plots.check_format(options.plot)
-        points = [
-            openane.Point(name, model, "m1", settings)
-            for name, model in (("ResNet-18", cnn()), ("MiniLM", transformer()))
-            for settings in variants
-        ]
-        found = openane.sweep(points, estimate=True, area="arithmetic", progress=True)
+        found = study(models())
         found.show()
         found.plot(options.plot)
     except (OSError, openane.InputError, openane.ToolError) as error:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from openane.cli import main
+from tb.figures import figures, pytest_addoption, pytest_terminal_summary  # noqa: F401  Hooks.
 from tb.skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401  Hooks.
 
 # The workers already fill the machine.

@@ -1,7 +1,9 @@
 """The manual's commands run as written, and all that it names exists."""
 
 import re
+import shutil
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from tb.manual.reader import Reader, check_names
 
 NOT_IN_REGRESS = {
     "make regress": "it runs this test",
+    "make setup": "the README's `make test` begins with it, from nothing",
     "make formal": "`make test` and `make regress` run all its tests",
     "make coverage": "the sign-off runs it beside `make regress`",
     "make bench": "its speeds hold only on an idle machine",
@@ -53,9 +56,7 @@ def cases():
 
 @pytest.mark.parametrize(("page", "slow"), list(cases()))
 def test_examples_run(scratch, page, slow):
-    reader = Reader(installed=not slow)
-    if slow:
-        reader.shell("make setup")
+    reader = Reader()
     for example in pages.examples(text_of(page)):
         try:
             if example.needs_a_board or (example.is_slow and example.text not in slow):
@@ -157,6 +158,22 @@ def test_each_table_that_a_command_writes_has_its_place_and_is_filled():
     calls = re.findall(r'(?:publish|report)\(\s*"(.*?)"', "".join(map(Path.read_text, sources)))
     places = re.findall(r"<!-- Written by (.*)\. -->\n\n(?:\|.*\n){3}", text_of("docs/results.md"))
     assert sorted(calls) == sorted(places)
+
+
+def test_only_a_test_that_passes_publishes_its_row(tmp_path):
+    shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=shutil.ignore_patterns("*.*g", "*.md"))
+    page = tmp_path / "docs/results.md"
+    page.write_text(old := "\n| a | 0 |\n| a b | 0 |\n| b | 0 |\n")
+    (tmp_path / "test_x.py").write_text(
+        "def test_a(figures): figures('a', '1')\n"
+        "def test_b(figures): figures('b', '1'); assert False\n"
+        "def test_c(figures): figures('c', '1')\n"
+    )
+    for flags, wanted in (([], old), (["--publish"], old.replace("a | 0", "a | 1"))):
+        command = [sys.executable, "-m", "pytest", "-p", "tb.figures", *flags]
+        environment = {"PYTHONPATH": str(ROOT)}
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+        assert b"2 failed, 1 passed" in done.stdout and page.read_text() == wanted
 
 
 def test_publishing_changes_one_table(tmp_path, monkeypatch):

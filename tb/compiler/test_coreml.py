@@ -112,7 +112,7 @@ def test_mnist_keras_classifies_the_official_digits():
 
 
 @needs_data
-def test_mnist_keras_agrees_on_400_enlarged_digits():
+def test_mnist_keras_agrees_on_400_enlarged_digits(figures):
     digits, path = load_digits(), MODELS / "mnist_keras.mlmodel"
     small = (Image.fromarray(image.astype("f4") * 255 / 16) for image in digits.images[:400])
     images = np.stack(
@@ -122,13 +122,13 @@ def test_mnist_keras_agrees_on_400_enlarged_digits():
     got = openane.compile(path, shapes={"image": images.shape}).run(inputs).outputs["prediction"]
     wanted = fp32(path, inputs)[0].argmax(1)
     agreed, right = (got.argmax(1) == wanted).sum(), (wanted == digits.target[:400]).sum()
-    print(f"mnist_keras: {agreed} of 400 agree, and {right} are right")
+    figures("MNIST, Core ML", f"the same class on {agreed} of 400 digits")
     assert agreed >= 398 and right >= 280
 
 
 @needs_data
 @pytest.mark.regress
-def test_waifu2x_doubles_a_photo():
+def test_waifu2x_doubles_a_photo(figures):
     path, shape = MODELS / "waifu2x_up_photo.mlmodel", (3, 156, 156)
     x = Picture.open(INPUTS / "astronaut.png").to_array("input", shape, Levels(scale=(1 / 255,)))
     (got,), (wanted,) = (
@@ -136,19 +136,16 @@ def test_waifu2x_doubles_a_photo():
         fp32(path, {"input": x}),
     )
     halved = wanted.reshape(3, 142, 2, 142, 2).mean(axis=(2, 4))
-    print(
-        f"waifu2x: {snr_db(got, wanted):.1f} dB; halved, {snr_db(halved, x[:, 7:-7, 7:-7]):.1f} dB"
-    )
+    figures("waifu2x, Core ML, on one photo", f"{snr_db(got, wanted):.1f} dB")
     assert snr_db(got, wanted) >= 55 and snr_db(halved, x[:, 7:-7, 7:-7]) >= 25
 
 
 @needs_data
-def test_the_basic_pitch_package_reads_as_its_onnx_twin():
+def test_the_basic_pitch_package_reads_as_its_onnx_twin(figures):
     audio, twin = np.load(INPUTS / "singing_22050hz.npy"), onnx.load(MODELS / "basic_pitch.onnx")
     wanted = run_onnx(twin, {twin.graph.input[0].name: audio.reshape(1, -1, 1).astype("f4")})
     got = fp32(MODELS / "basic_pitch.mlpackage", {"input_2": audio})
-    print(
-        f"basic_pitch: {min(snr_db(*pair) for pair in zip(got, wanted[::-1], strict=True)):.1f} dB"
-    )
+    worst = min(snr_db(*pair) for pair in zip(got, wanted[::-1], strict=True))
+    figures("basic-pitch: our FP32 import of Core ML, against its ONNX twin", f"{worst:.0f} dB")
     for ours, theirs in zip(got, wanted[::-1], strict=True):
         assert_close(ours, theirs, 1e-3)

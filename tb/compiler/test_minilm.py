@@ -48,14 +48,14 @@ def test_the_check_names_the_constants_that_fp16_loses(minilm):
     assert lost >= {"-3.4e+38", "1e-12"}
 
 
-def test_calibrated_embeddings_match_on_other_sentences(minilm):
+def test_calibrated_embeddings_match_on_other_sentences(minilm, figures):
     model, program, encode = minilm
     cosines = []
     for inputs in map(encode, SCORED):
         states = (*program.run(inputs).outputs.values(), *run_onnx(model, inputs))
         got, wanted = (x[inputs["attention_mask"] > 0].astype(np.float64).mean(0) for x in states)
         cosines.append(got @ wanted / np.linalg.norm(got) / np.linalg.norm(wanted))
-    print(f"least cosine {min(cosines):.6f}")
+    figures("all-MiniLM-L6-v2, 24 tokens", f"a least cosine of {min(cosines):.6f}")
     assert min(cosines) >= 0.9999
 
 

@@ -60,30 +60,40 @@ def test_mnist_gives_the_official_vectors():
         assert_close(got, wanted, 0.001)
 
 
-def test_mnist_agrees_on_400_digits():
+def test_mnist_agrees_on_400_digits(figures):
     small = (Image.fromarray(image.astype("f4") * 255 / 16) for image in load_digits().images[:400])
     digits = [np.pad(image.resize((20, 20), Image.Resampling.BILINEAR), 4) for image in small]
     ((got, wanted),) = Trained("mnist8").both(digits)
     agreed = (got.argmax(1) == wanted.argmax(1)).sum()
-    print(f"mnist8: {agreed} of 400 agree")
+    figures("MNIST-8", f"the same class on {agreed} of 400 digits")
     assert agreed >= 398
 
 
-@pytest.mark.parametrize("name", ["resnet8_nhwc", "ppocr_cls", "ultraface_rfb320", "espcn_x3"])
-def test_within_6_db_of_the_emulation(name):
+TITLES = {
+    "resnet8_nhwc": "ResNet-8, NHWC",
+    "ppocr_cls": "PP-OCR direction classifier",
+    "ultraface_rfb320": "UltraFace RFB-320",
+    "espcn_x3": "ESPCN x3, on two photos",
+}
+
+
+@pytest.mark.parametrize("name", TITLES)
+def test_within_6_db_of_the_emulation(name, figures):
     entries = json.loads((MODELS / "manifest.json").read_text())["models"]
     (emulated,) = (entry["emulated"]["q"] for entry in entries if entry["file"] == f"{name}.onnx")
     trained = Trained(name)
     photos = PHOTOS[:2] if name == "espcn_x3" else PHOTOS
     worst = min(snr_db(*pair) for pair in trained.both(map(trained.photo, photos)))
-    print(f"{name}: {worst:.1f} dB")
+    figures(TITLES[name], f"{worst:.1f} dB")
     assert worst >= emulated["worst_output_snr_db"] - 6
 
 
-def test_the_int8_model_gives_onnxruntimes_class():
+def test_the_int8_model_gives_onnxruntimes_class(figures):
     trained = Trained("vww_int8_nhwc")
     ((got, wanted),) = trained.both(map(trained.photo, PHOTOS))
-    assert got.dtype == np.int8 and np.array_equal(got.argmax(1), wanted.argmax(1))
+    agreed = (got.argmax(1) == wanted.argmax(1)).sum()
+    figures("Visual wake words, int8", f"the same class on {agreed} photos")
+    assert got.dtype == np.int8 and agreed == len(PHOTOS)
     assert len(set(wanted.argmax(1))) == 2
 
 
@@ -111,7 +121,7 @@ def test_basic_pitch_fails_at_the_log_after_its_epsilon(command):
 
 
 @pytest.mark.regress
-def test_a_detector_with_its_suppression_finds_the_astronauts_face():
+def test_a_detector_with_its_suppression_finds_the_astronauts_face(figures):
     trained, net = Trained("ultraface_rfb320"), Net()
     scores, boxes = trained.model.graph.output
     inputs = {trained.input: trained.photo("astronaut.png").reshape(trained.shape).astype("f")}
@@ -127,7 +137,8 @@ def test_a_detector_with_its_suppression_finds_the_astronauts_face():
     model.graph.output.append(helper.make_empty_tensor_value_info(faces))
     program, (wanted,) = openane.compile(model), run_onnx(model, inputs)
     engine, host = program.contents.engine.macs, sum(x.macs for x in program.hosted)
-    print(f"{engine:,} MACs on the engine, and {host:,} in {len(program.hosted)} hosted operations")
+    found = f"the same face, with {engine:,} MACs on the engine and {host:,} on the host"
+    figures("UltraFace with TopK and NMS, on one photo", found)
     assert wanted.shape == (1, 1, 4) and engine >= 0.99 * (engine + host)
     assert_close(program.run(inputs).outputs[faces], wanted, 0.005)
     assert openane.check(model, inputs).passed

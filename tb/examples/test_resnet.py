@@ -22,14 +22,15 @@ def model():
         pytest.skip(f"cannot fetch {resnet.RESNET18}: {error}")
 
 
-def test_it_meets_the_thresholds(model):
+def test_it_meets_the_thresholds(model, figures):
     images = {"image": np.stack([resnet.prepare(Image.open(INPUTS / name)) for name in PHOTOS])}
     result = openane.compile(model, shapes={"image": images["image"].shape}).run(images)
     got, (wanted,) = result.outputs["logits"].astype(np.float64), run_onnx(model, images)
     cosine = (got * wanted).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(wanted, axis=1)
-    print(f"cosine {cosine.min():.7f}, logit error {np.abs(got - wanted).max():.3f}")
+    error = np.abs(got - wanted).max()
+    figures("ResNet-18, from timm", f"cosine {cosine.min():.7f}, logits within {error:.3f}")
     assert np.array_equal(got.argmax(1), wanted.argmax(1)) and not result.saturations
-    assert cosine.min() >= 0.9999 and np.abs(got - wanted).max() <= 0.1
+    assert cosine.min() >= 0.9999 and error <= 0.1
     assert got[1].argmax() in CATS and got[2].argmax() == ESPRESSO
 
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file
 
 from examples.train import networks, tasks
 from examples.train.__main__ import scaled
@@ -60,13 +62,47 @@ def test_a_loss_scale_saves_small_gradients_and_backs_off_from_an_overflow():
     assert engine.skipped and task.score(engine) < 0.9 * before
 
 
-@pytest.mark.regress
-def test_the_cnn_learns_as_well_as_in_fp32():
-    task, scores = tasks.cnn(), []
-    for trainer in map(task.trainer, ("golden", FP32)):
+def scores(task):
+    """At first, and after training in FP32 and on the engine."""
+    trainers = list(map(task.trainer, (FP32, "golden")))
+    first = task.score(trainers[0])
+    for trainer in trainers:
         task.train(trainer, task.steps)
-        scores.append(task.score(trainer))
-    assert scores[1] > 95 and abs(scores[0] - scores[1]) <= 1
+    return first, *map(task.score, trainers)
+
+
+@pytest.mark.regress
+def test_the_cnn_learns_as_well_as_in_fp32(figures):
+    _, exact, engine = found = scores(tasks.cnn())
+    title = "CNN, 240 steps: held-out digits that are right, of 300"
+    figures(title, *(f"{score:.1f}%" for score in found))
+    assert exact > 95 and abs(engine - exact) <= 1
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    try:
+        return tasks.block(load_file(hf_hub_download(tasks.MINILM, "model.safetensors")))
+    except OSError as error:
+        pytest.skip(f"cannot fetch {tasks.MINILM}: {error}")
+
+
+@pytest.mark.regress
+def test_minilms_block_learns_as_well_as_in_fp32(minilm, figures):
+    first, exact, engine = found = scores(minilm)
+    title = "MiniLM's block, 30 steps: mean squared error on held-out tokens"
+    figures(title, *(f"{score:.5f}" for score in found))
+    assert exact < 0.7 * first and engine == pytest.approx(exact, rel=0.01)
+
+
+@pytest.mark.regress
+def test_minilms_block_needs_a_loss_scale_in_a_range(minilm, figures):
+    trainers = minilm.trainer("golden"), minilm.trainer(FP32)
+    lost, errors = zip(*(scaled(minilm, *trainers, 2**n) for n in (0, 4, 8, 12, 20)), strict=True)
+    figures("Become zero", *(f"{share:.1%}" for share in lost))
+    figures("Relative error against FP32", *(f"{share:.1%}" for share in errors))
+    assert errors[0] > 0.5 and max(errors[-2:]) < 0.01
+    assert not np.isfinite(scaled(minilm, *trainers, 2**24)[1])
 
 
 @pytest.mark.regress

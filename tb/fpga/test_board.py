@@ -143,13 +143,18 @@ def test_a_device_keeps_an_array_between_jobs_on_the_board(ports):
 
 @pytest.mark.regress
 @pytest.mark.parametrize(
-    "program", [relu_program((1, 4, 16, 256)), two_layers()], ids=["copy", "conv"]
+    ("title", "program"),
+    [
+        ("ReLU of 32 KiB, from SDRAM to SDRAM", relu_program((1, 4, 16, 256))),
+        ("Two small convolutions", two_layers()),
+    ],
+    ids=["copy", "conv"],
 )
-def test_the_configurations_dram_is_near_the_systems(ports, program):
+def test_the_configurations_dram_is_near_the_systems(ports, title, program, figures):
     run, inputs = openane.Program(program).run, {"x": normal(*program.inputs[0].shape)}
     measured = run(inputs, backend="fpga", port=ports.quick).cycles
     modelled = run(inputs, backend="rtl", config=CONFIG).cycles
-    print(f"{measured:,} cycles on the system, {modelled:,} on the DRAM model")
+    figures(title, f"{measured:,}", f"{modelled:,}")
     assert modelled == pytest.approx(measured, rel=0.1)
 
 
@@ -176,17 +181,19 @@ def test_a_port_with_no_board(monkeypatch):
 @pytest.mark.regress
 @needs_compiler
 @needs_data
-def test_the_firmware_runs_resnet_8(board):
+def test_the_firmware_runs_resnet_8(board, figures):
     resnet = Trained("resnet8_nhwc")
     shapes = {resnet.input: resnet.shape}
     program = openane.compile(resnet.model, shapes=shapes, config=CONFIG)
     cat = resnet.photo("chelsea.png")
-    (wanted,) = program.run({resnet.input: cat}, config=CONFIG).outputs.values()
+    modelled = program.run({resnet.input: cat}, backend="rtl", config=CONFIG)
+    (wanted,) = modelled.outputs.values()
     running, before = Firmware(board), board.read(counter_address("cycles"))
     running.load(write_anec(program.compiled))
     (got,), fault = running.run([cat.reshape(program.compiled.inputs[0].shape)])
     assert fault is None and got.astype(wanted.dtype).tobytes() == wanted.tobytes()
-    print(f"ResNet-8: {board.read(counter_address('cycles')) - before:,} cycles")
+    cycles = board.read(counter_address("cycles")) - before
+    figures("ResNet-8, through the firmware", f"{cycles:,}", f"{modelled.cycles:,}")
     assert got.size == 10 and len(np.unique(got)) > 2
 
 

@@ -41,8 +41,10 @@ def test_the_lane_takes_one_dsp_and_routes_at_100_mhz(command, tmp_path):
 
 
 @pytest.mark.regress
-def test_the_system_routes_at_its_clock_and_yields_a_bitstream(command, tmp_path):
+def test_the_system_routes_at_its_clock_and_yields_a_bitstream(command, tmp_path, figures):
     report = synth(command, tmp_path, "--config", "ulx3s")
+    counts = (f"{report[kind]:,}" for kind in ("luts", "ffs", "dsps", "brams"))
+    figures("The board", *counts, f"{report['fmax_mhz']:.2f}")
     assert report["fmax_mhz"] >= 50 and len(report["critical_path"]) >= 2
     assert b"Part: LFE5U-85F-6CABGA381" in Path(report["bitstream"]).read_bytes()[:64]
     cells = json.loads((tmp_path / NETLIST).read_text())["modules"]["system"]["cells"]

@@ -164,8 +164,15 @@ def assert_works(fixed, original, inputs, within):
     assert_close(got, wanted, within)
 
 
+def errors(done):
+    """Of the worst output, before and after; and how far the FP32 outputs moved."""
+    trials = done.before.as_written, done.after.as_written
+    worst = (max(error.relative for error in trial.outputs.values()) for trial in trials)
+    return *(f"{share:.1%}" for share in worst), f"{done.fp32_difference:.1g}"
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_a_trouble_is_mended_on_the_engine(tmp_path, name):
+def test_a_trouble_is_mended_on_the_engine(tmp_path, name, figures):
     build, changed = CASES[name]
     model, inputs = saved(tmp_path, build)
     done = openane.repair(model, inputs, tmp_path / "fixed.onnx")
@@ -174,6 +181,8 @@ def test_a_trouble_is_mended_on_the_engine(tmp_path, name):
     assert not done.after.as_written.findings
     assert_works(done.output, model, inputs, 0.01)
     done.show()
+    if name == "attention":
+        figures("Attention with nearly equal scores over 2^14 positions", *errors(done))
 
 
 def test_weights_change_in_place_and_nothing_else_does(tmp_path):
@@ -370,11 +379,12 @@ def test_refusals(tmp_path, monkeypatch, command, arguments, complaint):
 
 @needs_data
 @pytest.mark.regress
-def test_basic_pitch(tmp_path):
+def test_basic_pitch(tmp_path, figures):
     model = DATA / "models" / "basic_pitch.onnx"
     audio = {"serving_default_input_2:0": np.load(DATA / "models/inputs/singing_22050hz.npy")}
     done = openane.repair(model, audio, tmp_path / "fixed.onnx")
     done.show()
+    figures("basic-pitch on two seconds of singing", *errors(done))
     assert not done.before.passed and not done.in_fp32
     engine = openane.compile(done.output).run(audio).outputs.values()
     new, old = (run_onnx(onnx.load(path), audio) for path in (done.output, model))

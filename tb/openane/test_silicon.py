@@ -17,6 +17,7 @@ from openane.silicon.records import (
 )
 from tb.data import DATA, needs_data, silicon_cases
 
+IN_THE_MANUAL = ("gemm-64x256x256", "conv-relu-16to64", "gelu-256x4096")
 LONG_ON_THE_RTL = ("gemm-4096", "conv-128", "conv-256", "gelu-2048x4096", "gelu-2048x4096-m4")
 LONG_ON_THE_RTL += ("jacobi-25-steps", "stencil-32-steps")
 LONG_ON_THE_RTL += tuple(record.name for record in RECORDINGS if record.slow)
@@ -47,8 +48,11 @@ def test_every_record_matches_on_golden_and_no_open_one_does(command):
         for r in RECORDS
     ],
 )
-def test_records_match_on_the_full_size_rtl(record):
-    assert record.matches(record.repeat("rtl", NAMED["m1"]))
+def test_records_match_on_the_full_size_rtl(record, figures):
+    ours = record.repeat("rtl", NAMED["m1"])
+    if record.name in IN_THE_MANUAL:
+        figures(f"`{record.name}`", record.chip, str(record.figure), str(ours))
+    assert record.matches(ours)
 
 
 def test_an_open_record_is_shown_as_open_and_fails_nothing(command):
