@@ -2,6 +2,7 @@
 
 import random
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -41,6 +42,13 @@ def test_flags_follow_the_compilers_target(use_compiler, tmp_path):
     assert mac.cxx[0] == str(cxx) and mac.identity != linux.identity
     assert linux.processor_flags and "-Wl,-Bsymbolic" in linux.library_flags
     assert not mac.processor_flags and mac.library_flags == ("-shared",)
+
+
+def test_a_verilator_on_path_brings_the_compressors_beside_it(use_compiler, monkeypatch):
+    """As in an active conda environment."""
+    usual = toolchain()
+    monkeypatch.setenv("PATH", str(usual.verilator.parent), prepend=":")
+    assert use_compiler(shlex.join(usual.cxx)) == usual
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,8 @@ def toolchain() -> Toolchain:
             "verilator", _INSTALLED_VERILATOR, ("lz4-c", "zlib"), missing=missing
         )
         verilator = prefix / "bin" / "verilator"
+    # Conda and Homebrew keep a trace's compressors beside Verilator, where no compiler looks.
+    if (prefix := verilator.parents[1]) != Path("/usr"):
         headers = [prefix / "include"]
         libraries = [f"-L{prefix / 'lib'}", f"-Wl,-rpath,{prefix / 'lib'}"]
     include = Path(call([verilator, "--getenv", "VERILATOR_ROOT"]).strip()) / "include"
@@ -121,4 +123,4 @@ def _on_path() -> Path | None:
     answer = subprocess.run([found, "--version"], capture_output=True, text=True).stdout
     version = re.match(r"Verilator (\d+)\.(\d+)", answer)
     suitable = version and (int(version[1]), int(version[2])) >= OLDEST_VERILATOR
-    return Path(found) if suitable else None
+    return Path(found).absolute() if suitable else None
