@@ -46,4 +46,4 @@ def test_the_times_add_only_while_the_dmas_take_turns(overlap):
         for name, ours, measured, margin in bench_dma.experiments(config, (2, 4))
         if ours != pytest.approx(measured, rel=margin)
     ]
-    assert off == ["time together / sum of times"] * overlap
+    assert off == ["Time of both together, over the sum of their times"] * overlap

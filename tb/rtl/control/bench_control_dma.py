@@ -28,7 +28,7 @@ WAVES = {
         when="launch_valid & launch_ready",
     ),
     "read": Group(
-        {"address": bits("dram_request__payload.address")},
+        {"address": bits("dram__request__payload.address")},
         "dram_request_valid & dram_request_ready",
     ),
     **engine_view.descriptors(""),
