@@ -97,9 +97,9 @@ def test_the_engine_links_for_apple_silicon(use_compiler, monkeypatch, tmp_path)
     libc++. So the link may leave symbols open, and each must then be one of libc++'s."""
     zig = Path(pytest.importorskip("ziglang", reason="needs `pip install ziglang`").__file__).parent
     config, cxx = NAMED["m1"], tmp_path / "c++"
-    # The list names variants of arm64e that lld does not know.
+    # The list is for arm64e and its variants, which not every lld takes for arm64.
     system = (zig / "lib/libc/darwin/libSystem.tbd").read_text()
-    (tmp_path / "libSystem.tbd").write_text(re.sub(r"arm64e\.\w+-", "arm64e-", system))
+    (tmp_path / "libSystem.tbd").write_text(re.sub(r"arm64e(\.\w+)?-", "arm64-", system))
     cxx.write_text(CROSS_COMPILER.format(zig=zig, stubs=tmp_path))
     cxx.chmod(0o755)
     use_compiler(str(cxx))

@@ -202,7 +202,7 @@ def _compile_flags(recipe: Recipe) -> list[str]:
 def _link_flags(recipe: Recipe) -> list[str]:
     tools = toolchain()
     library = tools.library_flags if _is_library(recipe) else ()
-    return [*library, *recipe.link_flags, "-pthread", *tools.trace_flags * recipe.traced]
+    return [*library, *recipe.link_flags, *tools.thread_flags, *tools.trace_flags * recipe.traced]
 
 
 def _runtime_object(part: str) -> Path:

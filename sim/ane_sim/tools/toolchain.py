@@ -36,6 +36,8 @@ class Toolchain:
     """To use all the vector instructions of this processor."""
     loop_flags: tuple[str, ...]
     """To optimise the loops of lanes."""
+    thread_flags: tuple[str, ...]
+    """To link Verilator's run time."""
     library_flags: tuple[str, ...]
     """To link a library that Python can load."""
     trace_flags: tuple[str, ...]
@@ -96,6 +98,8 @@ def toolchain() -> Toolchain:
         compile_flags=("-std=gnu++17", "-fPIC", "-w", *(f"-I{folder}" for folder in headers)),
         processor_flags=processor,
         loop_flags=("-O2", *_GCC_LOOP_FLAGS * is_gcc),
+        # For libstdc++'s atomics, clang calls a function where g++ knows the answer.
+        thread_flags=("-pthread", *["-latomic"] * ("__ELF__" in target and not is_gcc)),
         library_flags=("-shared", *(_elf_flags(cxx) if "__ELF__" in target else ())),
         trace_flags=(*libraries, "-llz4", "-lz"),
         identity=cache.digest(verilator, call([verilator, "--version"]), cxx, macros(*processor)),
