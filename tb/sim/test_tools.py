@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,7 +21,7 @@ from pywellen import Waveform
 from ane_arch.formats.anec import write_anec
 from ane_golden import mac
 from ane_rtl.verilog.export import Exporter
-from ane_sim.traces.trace import Trace
+from ane_sim.traces.trace import CYCLE, Trace
 from ane_sim.traces.view import Group
 from tb import summary
 from tb.programs.examples import convolutions, normal
@@ -118,17 +119,14 @@ def test_a_bench_writes_a_trace_and_its_layout(tmp_path, monkeypatch, capsys, na
     assert all(next(trace.events(group), None) for group in trace.groups)
 
 
-def interrupt(command, trace, cwd, seconds=2):
-    """Ctrl-C, once the trace is open. Gives the status and the output."""
+def interrupt(command, cwd, wait):
+    """Ctrl-C, once `wait(process)` has returned. Gives the status and the output."""
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     # A test run in the background would pass on that it ignores the signal.
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
     environment = {**os.environ, "PYTHONPATH": str(ROOT)}
     with subprocess.Popen(command, cwd=cwd, env=environment, process_group=0, **options) as process:
-        while not (trace.exists() or any(trace.parent.glob("openane-draft-*/*"))):
-            assert process.poll() is None, process.stdout.read()
-            time.sleep(0.05)
-        time.sleep(seconds)
+        wait(process)
         os.killpg(process.pid, signal.SIGINT)
         output = process.communicate(timeout=120)[0]
     return process.returncode, output
@@ -138,8 +136,14 @@ def interrupt(command, trace, cwd, seconds=2):
 def test_ctrl_c_leaves_a_readable_trace_of_a_bench(tmp_path):
     trace = tmp_path / summary.WAVES_FOLDER / "lut.fst"
     command = [sys.executable, "-m", "tb.summary", "--only", "lut", "--waves"]
-    # A bench opens its trace before it starts Python, and its first cycle comes after that.
-    status, output = interrupt(command, trace, tmp_path, seconds=5)
+
+    def for_some_cycles(process):
+        while not (trace.exists() or any(trace.parent.glob("openane-draft-*/*"))):
+            assert process.poll() is None, process.stdout.read()
+            time.sleep(0.05)
+        time.sleep(5)  # A bench opens its trace before it starts Python.
+
+    status, output = interrupt(command, tmp_path, for_some_cycles)
     assert status and "gtkwave" in output
     assert assert_layout_is_in(trace) > 0
 
@@ -154,9 +158,14 @@ def test_run_with_waves_to_the_end_and_interrupted(tmp_path, command, config):
 
     status, _, err = command(*arguments((1, 4, 6, 9), [5], "short.fst"))
     assert status == 0 and "gtkwave" in err
-    short = assert_layout_is_in(tmp_path / "short.fst")
+    assert_layout_is_in(tmp_path / "short.fst")
+    reported = []
+
+    def for_progress(process):
+        counts = filter(None, (re.search(r"done: ([1-9][\d,]*)", line) for line in process.stdout))
+        reported.append(int(next(counts)[1].replace(",", "")))
 
     long_run = [sys.executable, "-m", "openane", *arguments((1, 256, 64, 64), [512], "long.fst")]
-    status, output = interrupt(long_run, tmp_path / "long.fst", tmp_path)
+    status, output = interrupt(long_run, tmp_path, for_progress)
     assert status == 130 and "gtkwave" in output
-    assert assert_layout_is_in(tmp_path / "long.fst") > short / 2
+    assert assert_layout_is_in(tmp_path / "long.fst") >= reported[0] * CYCLE
