@@ -77,6 +77,8 @@ class Cluster:
                 yield self._client
             except distributed.KilledWorker:
                 raise PointFailed("each Dask worker that took this point died") from None
+            except distributed.CancelledError:
+                raise ToolError("the Dask scheduler was lost, or cancelled a point") from None
             except ImportError as error:
                 raise PointFailed(f"the Dask worker lacks this OpenANE: {error}") from None
             except OSError:

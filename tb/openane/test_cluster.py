@@ -161,8 +161,24 @@ def test_a_worker_that_dies_fails_its_point_only():
 
 @pytest.mark.regress
 def test_a_scheduler_that_goes_away_fails_the_point():
-    with dask.config.set({"distributed.comm.timeouts.connect": "2s"}), local_cluster() as own:
-        with closing(cluster.Cluster(own.scheduler_address)) as workers:
-            closers = [threading.Thread(target=own.close)]
-            with pytest.raises(openane.ToolError, match="was lost"):
-                workers.simulate(endless(), lambda *_: closers and closers.pop().start())
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+        local_cluster(processes=True) as own,  # A worker in a thread would simulate on.
+        closing(cluster.Cluster(own.scheduler_address)) as workers,
+    ):
+        closers = [threading.Thread(target=own.close)]
+        with pytest.raises(openane.ToolError, match="was lost"):
+            workers.simulate(endless(), lambda *_: closers and closers.pop().start())
+
+
+def test_a_point_that_dask_cancels_gives_our_error(monkeypatch, submit=distributed.Client.submit):
+    """A lost scheduler shows so too, if Dask notices it first."""
+
+    def cancelled(*arguments, **options):
+        (future := submit(*arguments, **options)).cancel()
+        return future
+
+    monkeypatch.setattr(distributed.Client, "submit", cancelled)
+    with local_cluster(n_workers=0) as own, closing(cluster.Cluster(own.scheduler_address)) as none:
+        with pytest.raises(openane.ToolError, match="cancelled a point"):
+            none.simulate(endless(), lambda *_: None)
