@@ -130,7 +130,7 @@ def show_gemms() -> None:
     points = [Point(f"GEMM {case[0]}", gemm(*case), config) for config, *case in GEMMS]
     cells = []
     for (config, size, rows, by_rows), profile in zip(GEMMS, swept(points), strict=True):
-        rate = f"{profile.total.ops_per_second / 1e12:.3g}"
+        rate = f"{profile.total.ops_per_second / 1e12:#.3g}"
         layout, measured = "rows" if by_rows else "channels", ON_SILICON.get((config, size), "")
         cells.append([f"`{config}`", f"{size:,}", layout, f"{rows:,}", rate, str(measured)])
     headings = ["Engine", "Size", "Stored by", "Rows simulated", "TFLOP/s", "On silicon"]
